@@ -1,0 +1,29 @@
+"""Train small networks, fold their BatchNorm, export verified files and measure their latency."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from edgeopt.errors import EdgeoptError, UsageError
+
+if TYPE_CHECKING:
+    from edgeopt.benchmarking.run import bench
+    from edgeopt.exporting.pipeline import export, fuse
+    from edgeopt.runtimes.loading import load
+    from edgeopt.training.run import train
+
+__all__ = ["EdgeoptError", "UsageError", "bench", "export", "fuse", "load", "train"]
+
+# Imported on first use, so that each entry point pays only for the libraries it needs.
+_HOMES = {
+    "bench": "edgeopt.benchmarking.run",
+    "export": "edgeopt.exporting.pipeline",
+    "fuse": "edgeopt.exporting.pipeline",
+    "load": "edgeopt.runtimes.loading",
+    "train": "edgeopt.training.run",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'edgeopt' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

@@ -1,0 +1,83 @@
+"""What every command shares: --json, --verbose, exit codes and a quiet terminal."""
+
+import functools
+import json
+import logging
+import os
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import click
+
+from edgeopt.errors import EdgeoptError, UsageError, brief
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+
+class Outcome(NamedTuple):
+    """A command's result, for programs and for people."""
+
+    data: dict[str, Any]
+    view: "RenderableType"
+
+
+def shell(command: Callable[..., Outcome]) -> Callable[..., None]:
+    """Turns a function that returns an `Outcome` into the body of a click command."""
+
+    @click.option("--json", "as_json", is_flag=True, help="Print one JSON object and nothing else.")
+    @click.option("--verbose", is_flag=True, help="Show library logs and tracebacks.")
+    @functools.wraps(command)
+    def run(as_json: bool, verbose: bool, **options: Any) -> None:
+        os.environ["KERAS_BACKEND"] = "tensorflow"
+        try:
+            with redirect_stdout(sys.stderr) if verbose else _libraries_silenced():
+                outcome = command(**options)
+        except Exception as error:
+            if verbose:
+                raise
+            raise _for_click(error) from error
+        if as_json:
+            click.echo(json.dumps(outcome.data, indent=2, default=str, allow_nan=False))
+        else:
+            from rich.console import Console
+
+            # Users' layer and file names stay text, and piped tables are not squeezed.
+            width = None if sys.stdout.isatty() else 160
+            Console(markup=False, emoji=False, highlight=False, width=width).print(outcome.view)
+
+    return run
+
+
+def _for_click(error: Exception) -> click.ClickException:
+    if isinstance(error, EdgeoptError):
+        message = str(error)
+    elif isinstance(error, OSError):
+        message = brief(error)
+    else:
+        message = f"unexpected {type(error).__name__}: {brief(error)} (--verbose shows where)"
+    failure = click.UsageError if isinstance(error, UsageError) else click.ClickException
+    return failure(message)
+
+
+@contextmanager
+def _libraries_silenced() -> Iterator[None]:
+    """Native code logs straight to descriptor 2, so only `sys.stderr` keeps the terminal."""
+    with ExitStack() as stack:
+        void = stack.enter_context(Path(os.devnull).open("w"))
+        terminal = stack.enter_context(
+            os.fdopen(os.dup(2), "w", 1, sys.stderr.encoding, "backslashreplace")
+        )
+        os.dup2(void.fileno(), 2)
+        stack.callback(os.dup2, terminal.fileno(), 2)
+        stack.enter_context(redirect_stderr(terminal))
+        stack.enter_context(redirect_stdout(void))
+        stack.enter_context(warnings.catch_warnings())
+        warnings.showwarning = lambda *_, **__: None
+        logging.disable(logging.CRITICAL)
+        stack.callback(logging.disable, logging.NOTSET)
+        yield

@@ -1,0 +1,25 @@
+"""Errors meant for the user: each message names the cause and the way out, on one line."""
+
+import re
+
+
+class EdgeoptError(Exception):
+    """Something the user can act on. The command line exits with 1."""
+
+
+class UsageError(EdgeoptError):
+    """A wrong call. The command line exits with 2."""
+
+
+class UnsupportedError(EdgeoptError):
+    """A format that this model cannot reach."""
+
+
+class VerificationError(EdgeoptError):
+    """An export that disagrees with its source."""
+
+
+def brief(error: BaseException, limit: int = 300) -> str:
+    """Another library's error as one line, to quote inside a message of ours."""
+    text = " ".join(re.sub(r"\x1b\[[0-9;]*m", "", str(error)).split()) or type(error).__name__
+    return text if len(text) <= limit else text[:limit] + "..."

@@ -1,0 +1,74 @@
+"""What every runtime offers: named inputs and outputs, and a call that takes any batch."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from edgeopt.errors import EdgeoptError
+
+
+class Spec(NamedTuple):
+    """An input or output. `None` marks a free dimension; axis 0 is the batch."""
+
+    name: str
+    shape: tuple[int | None, ...]
+    dtype: np.dtype
+
+
+class Runner(ABC):
+    """An exported file, ready to call. One runner serves one thread at a time."""
+
+    inputs: list[Spec]
+    outputs: list[Spec]
+
+    @abstractmethod
+    def _invoke(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """One call of the runtime, on arrays that fit `inputs`."""
+
+    def __call__(self, *arrays: Any, **named: Any) -> Any:
+        """Takes a batch for each input: in order, by name, or as one list or dict.
+
+        Returns an array, or a list of them for a model with several outputs.
+        """
+        if len(arrays) == 1 and isinstance(arrays[0], dict):
+            arrays, named = (), arrays[0]
+        elif len(arrays) == 1 and len(self.inputs) > 1 and isinstance(arrays[0], (list, tuple)):
+            arrays = tuple(arrays[0])
+        if named:
+            rest = [spec.name for spec in self.inputs[len(arrays) :]]
+            if set(named) != set(rest):
+                raise EdgeoptError(f"the model takes {rest} by name, not {list(named)}.")
+            arrays += tuple(named[name] for name in rest)
+        results = self.run(arrays)
+        return results[0] if len(results) == 1 else results
+
+    def run(self, arrays: Sequence[Any]) -> list[np.ndarray]:
+        """A list of input batches in, a list of output batches out."""
+        if len(arrays) != len(self.inputs):
+            names = ", ".join(spec.name for spec in self.inputs)
+            raise EdgeoptError(f"the model takes one array for each of: {names}.")
+        batch = [_fitted(array, self.inputs[index]) for index, array in enumerate(arrays)]
+        count, step = len(batch[0]), self.inputs[0].shape[0]
+        if step is None or step == count:
+            return self._invoke(batch)
+        # A fixed batch size: go in steps, filling the last with repeats.
+        steps = [np.arange(start, start + step) % count for start in range(0, count, step)]
+        parts = [self._invoke([array[rows] for array in batch]) for rows in steps]
+        return [np.concatenate([p[i] for p in parts])[:count] for i in range(len(self.outputs))]
+
+
+def _fitted(values: Any, spec: Spec) -> np.ndarray:
+    array = np.ascontiguousarray(values, spec.dtype)
+    if array.shape[1:] != spec.shape[1:] and (
+        array.ndim != len(spec.shape)
+        or any(spec.shape[axis] not in (None, array.shape[axis]) for axis in range(1, array.ndim))
+    ):
+        wanted = ", ".join(["batch", *(str(size or "any") for size in spec.shape[1:])])
+        raise EdgeoptError(f"input '{spec.name}' takes shape ({wanted}), not {array.shape}.")
+    if not len(array):
+        raise EdgeoptError(f"input '{spec.name}' was given no samples.")
+    return array

@@ -1,0 +1,22 @@
+"""Picks the runtime for an exported file."""
+
+from __future__ import annotations
+
+from os import PathLike
+from pathlib import Path
+
+from edgeopt.files import require_kind
+from edgeopt.runtimes.base import Runner
+
+
+def load(path: str | PathLike[str], *, threads: int = 1) -> Runner:
+    """A callable for an exported file: batches of inputs in, batches of outputs out."""
+    path = Path(path)
+    kind = require_kind(path, ("tflite", "onnx"), "a .tflite or .onnx file")
+    if kind == "tflite":
+        from edgeopt.runtimes.litert import LiteRTRunner
+
+        return LiteRTRunner(path, threads)
+    from edgeopt.runtimes.ort import OrtRunner
+
+    return OrtRunner(path, threads)
