@@ -1,0 +1,83 @@
+"""A data set in memory, with its values as they were stored."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from edgeopt.errors import EdgeoptError, brief
+
+MAX_ARRAY_BYTES = 8 * 2**30
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Axis 0 counts samples. Labels and the test part are optional."""
+
+    name: str
+    x_train: np.ndarray
+    y_train: np.ndarray | None = None
+    x_test: np.ndarray | None = None
+    y_test: np.ndarray | None = None
+
+    def __post_init__(self) -> None:
+        for part, x_field, y_field in (("", "x_train", "y_train"), ("test ", "x_test", "y_test")):
+            x, y = getattr(self, x_field), getattr(self, y_field)
+            if x is None:
+                if y is not None or x_field == "x_train":
+                    raise EdgeoptError(f"{self.name} has no {part}samples; add {x_field}.")
+                continue
+            x = as_samples(x, f"the {part}samples of {self.name}")
+            object.__setattr__(self, x_field, x)
+            if y is not None:
+                y = np.atleast_1d(_as_array(y, f"the {part}labels of {self.name}"))
+                object.__setattr__(self, y_field, y)
+                if len(y) != len(x):
+                    raise EdgeoptError(
+                        f"{self.name} has {len(x)} {part}samples but {len(y)} {part}labels; "
+                        "give one label for each sample."
+                    )
+        if self.x_test is not None and self.x_test.shape[1:] != self.x_train.shape[1:]:
+            raise EdgeoptError(
+                f"{self.name} has training samples of shape {self.x_train.shape[1:]} but test "
+                f"samples of shape {self.x_test.shape[1:]}; store both alike."
+            )
+
+
+def as_samples(values: Any, what: str) -> np.ndarray:
+    """`values` as a non-empty array of real numbers."""
+    array = _as_array(values, what)
+    if array.dtype.kind not in "biuf":
+        raise EdgeoptError(f"{what} are of type {array.dtype}; convert them to real numbers.")
+    if not array.ndim or not array.size:
+        raise EdgeoptError(f"{what} have shape {array.shape}; give one or more rows of values.")
+    return array
+
+
+def cast_samples(x: np.ndarray, dtype: Any, what: str) -> np.ndarray:
+    """`x` in a model's input type. A value that the type cannot hold is named."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        cast = np.ascontiguousarray(x, dtype)
+    held = np.isfinite(cast) if cast.dtype.kind == "f" else cast == x
+    if not held.all():
+        row, column = divmod(int(held.argmin()), held[0].size)
+        raise EdgeoptError(
+            f"{what} hold {np.ravel(x[row])[column]} at row {row}, column {column} (counting "
+            f"from 0), which is not a finite {cast.dtype} value; fix or drop such rows."
+        )
+    return cast
+
+
+def require_loadable(size: int, what: str) -> None:
+    if size > MAX_ARRAY_BYTES:
+        raise EdgeoptError(
+            f"{what} declares {size / 2**30:,.0f} GiB, over the limit of "
+            f"{MAX_ARRAY_BYTES // 2**30} GiB for one array; if it is not damaged, use a subset."
+        )
+
+
+def _as_array(values: Any, what: str) -> np.ndarray:
+    try:
+        return np.asarray(values)
+    except ValueError as error:
+        raise EdgeoptError(f"{what} need rows of one shape: {brief(error)}") from error
