@@ -10,7 +10,7 @@ from edgeopt.training.recipe import Recipe
 from edgeopt.training.scaling import Scaling, measure_scaling
 
 LEAKY_SLOPE = 0.01
-LOGITS = "logits"
+_LOGITS = "logits"
 
 
 def build_network(
@@ -21,6 +21,11 @@ def build_network(
     for layer in _layers(recipe, scaling or measure_scaling(x), x.ndim > 2, outputs):
         flow = layer(flow)
     return keras.Model(inputs, flow, name=f"{recipe.activation}_bn_{recipe.bn}")
+
+
+def without_softmax(model: keras.Model) -> keras.Model:
+    """The same layers up to the logits: a saturated softmax hides how large a loss has grown."""
+    return keras.Model(model.input, model.get_layer(_LOGITS).output)
 
 
 def _layers(
@@ -54,7 +59,7 @@ def _layers(
         if recipe.bn == "after":
             yield layers.BatchNormalization(name=f"bn_{number}")
     glorot = initializers.GlorotUniform(int(seeds[0]))
-    yield layers.Dense(outputs, kernel_initializer=glorot, name=LOGITS)
+    yield layers.Dense(outputs, kernel_initializer=glorot, name=_LOGITS)
     yield layers.Activation("softmax", name="probabilities")
 
 

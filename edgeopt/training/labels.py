@@ -1,0 +1,79 @@
+"""From users' labels to class indices, which are the positions in the model's output."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from edgeopt.errors import EdgeoptError
+
+Label = int | str | bool
+MAX_CLASSES = 100_000
+# Past this many classes, labels that are mostly unique are measurements or IDs.
+_FEW_CLASSES = 20
+UNSEEN = -1
+
+
+class Labels(NamedTuple):
+    classes: tuple[Label, ...]
+    train: np.ndarray
+    test: np.ndarray | None  # UNSEEN where the training part lacks the class
+
+
+def encode_labels(y_train: np.ndarray, y_test: np.ndarray | None, name: str) -> Labels:
+    values = _one_label_a_row(y_train, f"the labels of {name}")
+    classes, train = np.unique(values, return_inverse=True)
+    if len(classes) < 2:
+        raise EdgeoptError(f"every label of {name} is {classes[0]}; give two or more classes.")
+    if len(classes) > min(MAX_CLASSES, max(_FEW_CLASSES, len(values) // 2)):
+        raise EdgeoptError(
+            f"{name} has {len(classes):,} different labels in {len(values):,} rows, which look "
+            "like measurements or IDs; edgeopt trains classifiers, so group them into classes."
+        )
+    if y_test is None:
+        return Labels(tuple(classes.tolist()), train, None)
+    index = {label: position for position, label in enumerate(classes.tolist())}
+    test_values = _one_label_a_row(y_test, f"the test labels of {name}").tolist()
+    test = np.array([index.get(label, UNSEEN) for label in test_values])
+    if (test == UNSEEN).all():
+        raise EdgeoptError(
+            f"no test label of {name} (such as {test_values[0]!r}) is among its training labels "
+            f"(such as {next(iter(index))!r}); label both parts alike."
+        )
+    return Labels(tuple(index), train, test)
+
+
+def _one_label_a_row(y: np.ndarray, what: str) -> np.ndarray:
+    if y.dtype.kind == "O":  # as pandas gives them
+        if len({isinstance(label, str) for label in y.flat}) > 1:
+            raise EdgeoptError(f"{what} mix text with missing values or numbers; use one kind.")
+        y = np.array(y.tolist())
+    if y.size == len(y):
+        y = y.ravel()
+    elif y.ndim == 2 and np.isin(y, (0, 1)).all() and (y.sum(axis=1) == 1).all():
+        return y.argmax(axis=1)
+    else:
+        raise EdgeoptError(
+            f"{what} have shape {y.shape} and are not one-hot; edgeopt trains classifiers, "
+            "so give exactly one class for each row."
+        )
+    if y.dtype.kind == "S":
+        return np.char.decode(y, "utf-8", "replace")
+    if y.dtype.kind == "f":
+        return _whole_numbers(y, what)
+    if y.dtype.kind not in "biuU":
+        raise EdgeoptError(f"{what} are of type {y.dtype}; use whole numbers or text.")
+    return y
+
+
+def _whole_numbers(y: np.ndarray, what: str) -> np.ndarray:
+    with np.errstate(invalid="ignore"):
+        whole = y.astype(np.int64)
+    if (whole == y).all():
+        return whole
+    row = int((whole != y).argmax())
+    if not np.isfinite(y[row]):
+        raise EdgeoptError(f"{what} hold {y[row]} at row {row}; label or drop such rows.")
+    raise EdgeoptError(
+        f"{what} are continuous ({y[row]:g} at row {row}); edgeopt trains classifiers, not "
+        "regressions, so group the values into classes."
+    )
