@@ -1,0 +1,17 @@
+"""The `edgeopt` command."""
+
+import click
+
+from edgeopt.cli.bench import bench
+from edgeopt.cli.demo import demo
+from edgeopt.cli.export import fuse_export
+from edgeopt.cli.train import train
+
+
+@click.group(
+    commands=[demo, train, fuse_export, bench],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(package_name="edgeopt")
+def main() -> None:
+    """Train small networks, fold their BatchNorm, export verified files and measure latency."""

@@ -1,0 +1,45 @@
+"""A model as read: its graph, and the original to check exports against."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from edgeopt.errors import UsageError
+from edgeopt.graph.graph import Graph
+from edgeopt.graph.maps import Shape
+
+# Sizes for inputs, by name. The key None stands for a model's only input.
+InputShapes = Mapping[str | None, Sequence[int]]
+
+
+class Source(ABC):
+    graph: Graph
+
+    @abstractmethod
+    def run(
+        self, inputs: Sequence[np.ndarray], taps: Sequence[str], *, precise: bool = False
+    ) -> list[np.ndarray]:
+        """The original's outputs, run by its own framework, and then one array for each tap.
+
+        A tap names a softmax, sigmoid or tanh node of `graph` and stands for that node's input.
+        `precise` computes in float64.
+        """
+
+
+def fixed_shapes(declared: dict[str, Shape], given: InputShapes | None) -> dict[str, Shape]:
+    """The inputs' shapes with `--input-shape` applied; it may leave the batch out or give it as 1."""
+    shapes = dict(declared)
+    for key, sizes in (given or {}).items():
+        if key not in declared and (key is not None or len(declared) > 1):
+            raise UsageError(f"--input-shape must be NAME=SIZES, naming one of {list(declared)}.")
+        name = next(iter(declared)) if key is None else key
+        batch, *sample = declared[name]
+        wanted = list(sizes[1:] if len(sizes) == len(sample) + 1 else sizes)
+        if len(wanted) != len(sample) or any(
+            new < 1 or old not in (None, new) for old, new in zip(sample, wanted, strict=True)
+        ):
+            shown = ",".join(str(size or "?") for size in sample)
+            raise UsageError(f"--input-shape does not fit input '{name}', which takes {shown}.")
+        shapes[name] = (batch, *wanted)
+    return shapes

@@ -1,0 +1,89 @@
+"""Assembles a TFLite flatbuffer from tensors and operators."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import flatbuffers
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+from edgeopt.errors import UnsupportedError
+from edgeopt.graph.maps import Shape
+
+_SCHEMA_VERSION = 3
+# Codes from this one up live only in the newer, wider field.
+_FIRST_WIDE_CODE = 127
+
+
+class AlignedBuffer(schema.BufferT):
+    """The schema asks for data on 16-byte boundaries, which its Python classes leave out."""
+
+    def Pack(self, builder: flatbuffers.Builder) -> int:
+        if self.data is not None:
+            builder.Prep(16, len(self.data))
+        return super().Pack(builder)
+
+
+def serialise(model: schema.ModelT) -> memoryview:
+    model.buffers = [AlignedBuffer(each.data, each.offset, each.size) for each in model.buffers]
+    weights = sum(len(each.data) + 64 for each in model.buffers if each.data is not None)
+    tensors = sum(len(subgraph.tensors) for subgraph in model.subgraphs)
+    # Sized ahead, because growing would hold the weights three times over.
+    builder = flatbuffers.Builder(weights + 512 * tensors + 4096)
+    builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
+    return memoryview(builder.Bytes)[builder.Head() :]
+
+
+def name_ports(model: schema.ModelT, inputs: dict[str, int], outputs: dict[str, int]) -> None:
+    """Sets the order and names of inputs and outputs, for both ways of calling a model."""
+    subgraph = model.subgraphs[0]
+    subgraph.inputs, subgraph.outputs = list(inputs.values()), list(outputs.values())
+    for name, index in (*outputs.items(), *inputs.items()):
+        subgraph.tensors[index].name = name
+    ins, outs = ([schema.TensorMapT(*port) for port in side.items()] for side in (inputs, outputs))
+    model.signatureDefs = [schema.SignatureDefT(ins, outs, "serving_default", subgraphIndex=0)]
+
+
+class Builder:
+    def __init__(self, *, resizable: bool) -> None:
+        self.resizable = resizable
+        self.tensors: list[schema.TensorT] = []
+        self._buffers = [schema.BufferT()]
+        self._operators: list[schema.OperatorT] = []
+        self._codes: dict[tuple[str, int], int] = {}
+
+    def tensor(self, name: str, shape: Shape, dtype: str = "float32", buffer: int = 0) -> int:
+        if not hasattr(schema.TensorType, dtype.upper()):
+            raise UnsupportedError(f"TFLite has no {dtype} tensors.")
+        tensor = schema.TensorT(name=name, shape=[size or 1 for size in shape], buffer=buffer)
+        tensor.type = getattr(schema.TensorType, dtype.upper())
+        if None in shape and self.resizable:
+            tensor.shapeSignature = [size or -1 for size in shape]
+        self.tensors.append(tensor)
+        return len(self.tensors) - 1
+
+    def constant(self, name: str, values: Any, dtype: str = "float32") -> int:
+        array = np.asarray(values, dtype, order="C")
+        self._buffers.append(schema.BufferT(array.reshape(-1).view(np.uint8)))
+        return self.tensor(name, array.shape, dtype, len(self._buffers) - 1)
+
+    def operator(
+        self, code: str, inputs: Sequence[int], output: int, options: Any = None, version: int = 1
+    ) -> None:
+        index = self._codes.setdefault((code, version), len(self._codes))
+        operator = schema.OperatorT(index, list(inputs), [output])
+        if options is not None:
+            operator.builtinOptions = options
+            operator.builtinOptionsType = getattr(
+                schema.BuiltinOptions, type(options).__name__[:-1]
+            )
+        self._operators.append(operator)
+
+    def model(self, description: str) -> schema.ModelT:
+        codes = []
+        for name, version in self._codes:
+            code = getattr(schema.BuiltinOperator, name)
+            narrow = min(code, _FIRST_WIDE_CODE)
+            codes.append(schema.OperatorCodeT(narrow, version=version, builtinCode=code))
+        subgraph = schema.SubGraphT(self.tensors, operators=self._operators, name="main")
+        return schema.ModelT(_SCHEMA_VERSION, codes, [subgraph], description, self._buffers)

@@ -1,0 +1,46 @@
+"""The operators. Each states once what may pass through it and what it can absorb."""
+
+from edgeopt.graph.ops.base import Axes, Op, Opaque, Site, Spatial
+from edgeopt.graph.ops.elementwise import (
+    SELU_ALPHA,
+    SELU_SCALE,
+    Activation,
+    Affine,
+    Cast,
+    Elementwise,
+    Softmax,
+)
+from edgeopt.graph.ops.linear import Conv, ConvTranspose, Dense, Linear, Weights
+from edgeopt.graph.ops.merging import Add, Concat, Multiply
+from edgeopt.graph.ops.movement import Pad, Reshape, Slice, Transpose
+from edgeopt.graph.ops.pooling import Pool, Reduce, Upsample
+
+__all__ = [
+    "SELU_ALPHA",
+    "SELU_SCALE",
+    "Activation",
+    "Add",
+    "Affine",
+    "Axes",
+    "Cast",
+    "Concat",
+    "Conv",
+    "ConvTranspose",
+    "Dense",
+    "Elementwise",
+    "Linear",
+    "Multiply",
+    "Op",
+    "Opaque",
+    "Pad",
+    "Pool",
+    "Reduce",
+    "Reshape",
+    "Site",
+    "Slice",
+    "Softmax",
+    "Spatial",
+    "Transpose",
+    "Upsample",
+    "Weights",
+]

@@ -1,0 +1,176 @@
+"""Removes each Affine by pushing its map into the layers around it, exactly or not at all.
+
+The cheapest folds go first: backward, then forward, into Dense and convolution weights alone;
+then folds that also change other branches. What remains is split as `s x + t = s (x + t / s)` or
+`sign(s) (|s| x + sign(s) t)`, so that one part can leave and a single operation stays.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from edgeopt.graph.graph import Graph, Node, Tensor
+from edgeopt.graph.maps import Blocked, Map
+from edgeopt.graph.ops import Affine
+from edgeopt.passes.spreading import Plan
+
+# A region this large is explored once a round, which keeps long residual streams linear in time.
+_LARGE_REGION = 24
+# The largest shift that a split may leave: far from float32's overflow, even once summed.
+_LARGEST_SHIFT = 1e20
+_NAMES_SHOWN = 3
+
+Outcome = Literal["folded", "merged", "reduced", "kept"]
+
+
+@dataclass(frozen=True)
+class Fate:
+    """What became of one BN, normaliser or constant operation. `ops` is how many it still takes."""
+
+    name: str
+    role: str
+    outcome: Outcome
+    ops: int
+    detail: str
+
+
+def fold(graph: Graph, *, keep_source: bool = False) -> tuple[Graph, list[Fate]]:
+    """With `keep_source`, only the Affines that lowering made may move."""
+    folder = _Folder(graph.rewritten())
+    affines = [node for node in folder.graph if isinstance(node.op, Affine)]
+    roles = {"lowering"} if keep_source else {"lowering", "batch_norm", "normaliser", "arithmetic"}
+    folder.run([node for node in affines if _affine(node).role in roles])
+    return folder.graph, [folder.fate(node) for node in affines]
+
+
+def _affine(node: Node) -> Affine:
+    assert isinstance(node.op, Affine)
+    return node.op
+
+
+class _Folder:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.position = {node: index for index, node in enumerate(graph)}
+        self.explored: set[Tensor] = set()
+        self.removed: set[Node] = set()
+        self.moves: dict[Node, list[Plan]] = {}
+        self.obstacles: dict[Node, dict[str, str]] = {}
+
+    def run(self, nodes: list[Node]) -> None:
+        for node in nodes:
+            self._remove(node, backward=True, rebalance=False)
+        for node in reversed(nodes):
+            self._remove(node, backward=False, rebalance=False)
+        self.explored.clear()
+        # Last first: the BN that closes a residual or dense block covers all of its channels.
+        for node in reversed(nodes):
+            self._remove_either_way(node)
+        self.explored.clear()
+        for node in reversed(nodes):
+            if node not in self.removed and _affine(node).map.cost == 2:
+                self._reduce(node)
+
+    def _remove_either_way(self, node: Node) -> None:
+        self._remove(node, backward=True, rebalance=True)
+        self._remove(node, backward=False, rebalance=True)
+
+    def _remove(self, node: Node, *, backward: bool, rebalance: bool) -> None:
+        if node in self.removed:
+            return
+        whole = _affine(node).map
+        try:
+            self._move(node, whole, backward, rebalance, allowance=whole.cost)
+        except Blocked as obstacle:
+            side = "backward" if backward else "forward"
+            self.obstacles.setdefault(node, {})[side] = str(obstacle)
+            return
+        self.graph.bypass(node)
+        self.removed.add(node)
+
+    def _reduce(self, node: Node) -> None:
+        for rebalance in (False, True):
+            for leaving, backward, staying in _splits(_affine(node).map):
+                try:
+                    self._move(node, leaving, backward, rebalance, allowance=0)
+                except Blocked:
+                    continue
+                gives = _affine(node).gives if backward else None
+                node.op = replace(_affine(node), map=staying, expects=None, gives=gives)
+                self._remove_either_way(node)
+                return
+
+    def _move(
+        self, node: Node, change: Map, backward: bool, rebalance: bool, allowance: int
+    ) -> None:
+        plan = Plan(self.graph, self.position, node, backward, rebalance, self.explored)
+        try:
+            plan.spread(change)
+        finally:
+            if len(plan.maps) > _LARGE_REGION:
+                self.explored.update(t for t, each in plan.maps.items() if each.cost)
+        if plan.added_cost() > allowance:
+            raise Blocked("other branches would need more operations than this saves")
+        plan.apply()
+        self.moves.setdefault(node, []).append(plan)
+
+    def fate(self, node: Node) -> Fate:
+        op = _affine(node)
+        plans = self.moves.get(node, [])
+        went = "; ".join(filter(None, map(_describe, plans)))
+        if node in self.removed:
+            outcome: Outcome = "merged" if node in self._merged else "folded"
+            return Fate(node.name, op.role, outcome, 0, went or "it changes nothing")
+        why = "; ".join(f"{side}, {text}" for side, text in self.obstacles.get(node, {}).items())
+        if op.role == "centring":
+            why = "the mean dwarfs the deviation, so float32 must subtract it before anything else"
+        if not plans:
+            return Fate(node.name, op.role, "kept", op.map.cost, why)
+        left = "one multiply" if op.map.scales else "one add"
+        return Fate(node.name, op.role, "reduced", op.map.cost, f"{went}; {left} stays: {why}")
+
+    @cached_property
+    def _merged(self) -> set[Node]:
+        """The Affines whose work ended up in an Affine that stays."""
+        givers: dict[Node, list[Node]] = {}
+        for node, plans in self.moves.items():
+            for taker in (taker for plan in plans for taker in plan.absorbers):
+                givers.setdefault(taker, []).append(node)
+        pending = [n for n in givers if isinstance(n.op, Affine) and n not in self.removed]
+        merged: set[Node] = set()
+        while pending:
+            fresh = set(givers.get(pending.pop(), ())) - merged
+            merged |= fresh
+            pending += fresh
+        return merged
+
+
+def _splits(whole: Map) -> Iterator[tuple[Map, bool, Map]]:
+    """(the part that leaves, whether it goes backward, the one operation that stays)."""
+    scale, shift, rank = whole.scale, whole.shift, whole.rank
+    divisible = (np.abs(shift) <= _LARGEST_SHIFT * np.abs(scale)).all()
+    early_shift = Map.of(1, shift / np.where(scale == 0, 1, scale), rank)
+    if divisible:
+        yield whole.scale_only(), False, early_shift
+    yield whole.scale_only(), True, whole.shift_only()
+    yield whole.shift_only(), False, whole.scale_only()
+    if divisible:
+        yield early_shift, True, whole.scale_only()
+    sign = np.where(scale < 0, -1.0, 1.0)
+    if sign.min() < 0:
+        yield Map.of(np.abs(scale), sign * shift, rank), True, Map.of(sign, 0, rank)
+
+
+def _describe(plan: Plan) -> str:
+    def listed(nodes: list[Node]) -> str:
+        names = list(dict.fromkeys(node.name for node in nodes))
+        more = len(names) - _NAMES_SHOWN
+        return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
+
+    if not plan.absorbers:
+        return ""
+    text = f"{'backward' if plan.backward else 'forward'} into {listed(plan.absorbers)}"
+    return text + (f", undone in {listed(plan.compensators)}" if plan.compensators else "")

@@ -1,0 +1,46 @@
+"""Removes operators that move data for nothing."""
+
+from dataclasses import replace
+
+from edgeopt.graph.graph import Graph, Node, Tensor
+from edgeopt.graph.ops import Cast, Conv, Pad, Reshape, Slice
+
+
+def tidy(graph: Graph) -> Graph:
+    """Joins reshapes, moves zero padding into the convolution after it, and drops no-ops."""
+    return graph.rewritten(_tidied).rewritten()
+
+
+def _tidied(graph: Graph, node: Node, inputs: list[Tensor]) -> Tensor | None:
+    op = node.op
+    if not isinstance(op, Cast | Conv | Pad | Reshape | Slice):
+        return None
+    (tensor,) = inputs
+    before = tensor.producer
+    if isinstance(op, Reshape) and before and isinstance(before.op, Reshape):
+        if op.sample.count(None) <= 1:
+            tensor = before.input
+        return tensor if tensor.shape[1:] == op.sample else graph.add(node.name, op, tensor)
+    if isinstance(op, Conv):
+        if not (before and isinstance(before.op, Pad)) or op.window.pads is None:
+            return None
+        first = 2 if op.channels_first else 1
+        outer = before.op.pads[first : first + len(op.window.size)]
+        if before.op.value or sum(map(sum, outer)) != sum(map(sum, before.op.pads)):
+            return None
+        pads = tuple((a + c, b + d) for (a, b), (c, d) in zip(op.window.pads, outer, strict=True))
+        return graph.add(node.name, replace(op, window=op.window.with_pads(pads)), before.input)
+    same = (node.output.shape, node.output.dtype) == (tensor.shape, tensor.dtype)
+    sizes_tell = isinstance(op, Cast | Reshape) or None not in tensor.shape[1:]
+    return tensor if same and sizes_tell else None
+
+
+def separate_outputs(graph: Graph) -> Graph:
+    """Gives each output a tensor of its own, since files name an output by naming its tensor."""
+    graph = graph.rewritten()
+    taken = set(graph.inputs.values())
+    for name, tensor in graph.outputs.items():
+        if tensor in taken:
+            graph.outputs[name] = graph.add(name, Reshape(tensor.shape[1:]), tensor)
+        taken.add(tensor)
+    return graph
