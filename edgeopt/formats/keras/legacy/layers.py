@@ -1,0 +1,66 @@
+"""What Keras 2 computed and Keras 3 has no layer or function for."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+
+
+@keras.saving.register_keras_serializable(package="edgeopt")
+def keras2_hard_sigmoid(x: Any) -> Any:
+    """Slope 0.2, where Keras 3's function of the same name has 1/6."""
+    return keras.ops.clip(x * 0.2 + 0.5, 0.0, 1.0)
+
+
+@keras.saving.register_keras_serializable(package="edgeopt")
+class MultiAxisBatchNormalization(keras.layers.Layer):
+    """BatchNormalization with statistics along several axes, for inference only."""
+
+    def __init__(
+        self,
+        axis: Sequence[int],
+        epsilon: float = 1e-3,
+        center: bool = True,
+        scale: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.axis = tuple(axis)
+        self.epsilon = epsilon
+        self.center = center
+        self.scale = scale
+        self.supports_masking = True
+
+    def build(self, input_shape: Sequence[int | None]) -> None:
+        # As in Keras 2, the weights have the input's rank, with ones on the other axes.
+        axes = {axis % len(input_shape) for axis in self.axis}
+        shape = tuple(size if axis in axes else 1 for axis, size in enumerate(input_shape))
+
+        def weight(name: str, initializer: str, trainable: bool) -> keras.Variable:
+            return self.add_weight(
+                name=name, shape=shape, initializer=initializer, trainable=trainable, autocast=False
+            )
+
+        self.gamma = weight("gamma", "ones", True) if self.scale else None
+        self.beta = weight("beta", "zeros", True) if self.center else None
+        self.moving_mean = weight("moving_mean", "zeros", False)
+        self.moving_variance = weight("moving_variance", "ones", False)
+
+    def call(self, inputs: Any, training: bool | None = None) -> Any:
+        """`training` is accepted so that a call with it stays visible in the model's graph."""
+        if training:
+            raise ValueError(f"layer '{self.name}' is called with training=True, but only infers")
+        y = keras.ops.cast(inputs, self.variable_dtype) - self.moving_mean
+        y = y * keras.ops.rsqrt(self.moving_variance + self.epsilon)
+        if self.scale:
+            y = y * self.gamma
+        if self.center:
+            y = y + self.beta
+        return keras.ops.cast(y, self.compute_dtype)
+
+    def compute_output_shape(self, input_shape: Sequence[int | None]) -> Sequence[int | None]:
+        return input_shape
+
+    def get_config(self) -> dict[str, Any]:
+        own = {"epsilon": self.epsilon, "center": self.center, "scale": self.scale}
+        return {**super().get_config(), "axis": list(self.axis), **own}
