@@ -9,6 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from edgeopt.errors import EdgeoptError
+from edgeopt.runtimes.ops import Executed
+from edgeopt.runtimes.timer import PythonTimer, Timer
+
+Feed = Sequence[np.ndarray]  # the arrays of one call, in the order of the inputs
 
 
 class Spec(NamedTuple):
@@ -24,6 +28,8 @@ class Runner(ABC):
 
     inputs: list[Spec]
     outputs: list[Spec]
+    runtime = "unknown"
+    version = "unknown"
 
     @abstractmethod
     def _invoke(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -35,7 +41,7 @@ class Runner(ABC):
         Returns an array, or a list of them for a model with several outputs.
         """
         if len(arrays) == 1 and isinstance(arrays[0], dict):
-            arrays, named = (), arrays[0]
+            named, arrays = arrays[0], ()
         elif len(arrays) == 1 and len(self.inputs) > 1 and isinstance(arrays[0], (list, tuple)):
             arrays = tuple(arrays[0])
         if named:
@@ -59,6 +65,29 @@ class Runner(ABC):
         steps = [np.arange(start, start + step) % count for start in range(0, count, step)]
         parts = [self._invoke([array[rows] for array in batch]) for rows in steps]
         return [np.concatenate([p[i] for p in parts])[:count] for i in range(len(self.outputs))]
+
+    def timer(self, feeds: Sequence[Feed]) -> Timer:
+        """Times calls that rotate through `feeds`, which all have the same shapes.
+
+        A runtime overrides this with a thinner path, or with a native loop.
+        """
+        return PythonTimer(self._invoke, feeds)
+
+    def overhead_timer(self) -> Timer | None:
+        """The same path around a model that does nothing, if this runtime has one."""
+        return None
+
+    def timing_options(self) -> dict[str, Any]:
+        """Further keywords with which to open this file when it is to be timed."""
+        return {}
+
+    def quantization(self) -> dict[str, tuple[float, int]]:
+        """The scale and zero point of each quantized input, by name."""
+        return {}
+
+    def executed(self) -> Executed | None:
+        """The ops that really run, if this runtime can tell."""
+        return None
 
 
 def _fitted(values: Any, spec: Spec) -> np.ndarray:

@@ -6,21 +6,41 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import ai_edge_litert
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
 from edgeopt.errors import EdgeoptError, brief
-from edgeopt.runtimes.base import Runner, Spec
+from edgeopt.runtimes import litert_ops
+from edgeopt.runtimes.base import Feed, Runner, Spec
+from edgeopt.runtimes.ops import Executed
+from edgeopt.runtimes.timer import PythonTimer, Timer
+
+# A model with no ops, whose one float of input is its output.
+IDLE_MODEL = bytes.fromhex(
+    "1800000054464c3300000e00140010000c000800000004000e000000100000001c00000084000000030000000100"
+    "000008000000040004000400000001000000100000000c00140010000c00080004000c0000001000000010000000"
+    "1400000018000000000000000100000000000000010000000000000001000000100000000c000c00080000000000"
+    "04000c000000080000000c0000000100000078000000010000000100000000000000"
+)
 
 
 class LiteRTRunner(Runner):
-    def __init__(self, path: Path, threads: int = 1) -> None:
+    runtime = "LiteRT"
+    version = ai_edge_litert.__version__
+
+    def __init__(self, path: Path | bytes, threads: int = 1) -> None:
+        self._source = path
         try:
-            self.interpreter = Interpreter(model_path=str(path), num_threads=threads)
+            if isinstance(path, bytes):
+                self.interpreter = Interpreter(model_content=path, num_threads=threads)
+            else:
+                self.interpreter = Interpreter(model_path=str(path), num_threads=threads)
             self.interpreter.allocate_tensors()
         except (ValueError, RuntimeError) as error:
+            what = "the model" if isinstance(path, bytes) else path
             raise EdgeoptError(
-                f"LiteRT cannot load {path}, which may be truncated or damaged: {brief(error)}"
+                f"LiteRT cannot load {what}, which may be truncated or damaged: {brief(error)}"
             ) from error
         inputs = self.interpreter.get_input_details()
         outputs = self.interpreter.get_output_details()
@@ -30,7 +50,7 @@ class LiteRTRunner(Runner):
         self._output_indices = [details["index"] for details in outputs]
         self._shapes = [tuple(details["shape"]) for details in inputs]
 
-    def _invoke(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+    def _resize(self, arrays: Feed) -> None:
         shapes = [array.shape for array in arrays]
         if shapes != self._shapes:
             self._shapes = []  # stays so if the resize fails
@@ -38,10 +58,39 @@ class LiteRTRunner(Runner):
                 self.interpreter.resize_tensor_input(index, shapes[position])
             self.interpreter.allocate_tensors()
             self._shapes = shapes
+
+    def _invoke(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+        self._resize(arrays)
         for position, index in enumerate(self._input_indices):
             self.interpreter.set_tensor(index, arrays[position])
         self.interpreter.invoke()
         return [self.interpreter.get_tensor(index) for index in self._output_indices]
+
+    def timer(self, feeds: Sequence[Feed]) -> Timer:
+        self._resize(feeds[0])
+        interpreter, outputs = self.interpreter, self._output_indices
+        put, invoke, get = interpreter.set_tensor, interpreter.invoke, interpreter.get_tensor
+
+        def call(feed: list[tuple[int, np.ndarray]]) -> None:
+            for index, array in feed:
+                put(index, array)
+            invoke()
+            for index in outputs:
+                get(index)
+
+        inputs = list(enumerate(self._input_indices))
+        return PythonTimer(call, [[(index, feed[at]) for at, index in inputs] for feed in feeds])
+
+    def overhead_timer(self) -> Timer:
+        return LiteRTRunner(IDLE_MODEL).timer([[np.ones(1, np.float32)]])
+
+    def quantization(self) -> dict[str, tuple[float, int]]:
+        inputs = self.interpreter.get_input_details()
+        return {port["name"]: port["quantization"] for port in inputs if port["quantization"][0]}
+
+    def executed(self) -> Executed:
+        content = self._source if isinstance(self._source, bytes) else self._source.read_bytes()
+        return litert_ops.executed(self.interpreter, content)
 
 
 def _spec(details: dict[str, Any]) -> Spec:

@@ -9,8 +9,11 @@ from edgeopt.files import require_kind
 from edgeopt.runtimes.base import Runner
 
 
-def load(path: str | PathLike[str], *, threads: int = 1) -> Runner:
-    """A callable for an exported file: batches of inputs in, batches of outputs out."""
+def load(path: str | PathLike[str], *, threads: int = 1, keep_bn: bool = False) -> Runner:
+    """A callable for an exported file: batches of inputs in, batches of outputs out.
+
+    `keep_bn` stops the runtime from folding BatchNorm as it loads the file.
+    """
     path = Path(path)
     kind = require_kind(path, ("tflite", "onnx"), "a .tflite or .onnx file")
     if kind == "tflite":
@@ -19,4 +22,4 @@ def load(path: str | PathLike[str], *, threads: int = 1) -> Runner:
         return LiteRTRunner(path, threads)
     from edgeopt.runtimes.ort import OrtRunner
 
-    return OrtRunner(path, threads)
+    return OrtRunner(path, threads, keep_bn=keep_bn)

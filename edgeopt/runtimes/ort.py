@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import tempfile
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,23 +12,36 @@ import numpy as np
 import onnxruntime
 
 from edgeopt.errors import EdgeoptError, brief
-from edgeopt.runtimes.base import Runner, Spec
+from edgeopt.runtimes.base import Feed, Runner, Spec
+from edgeopt.runtimes.ops import Executed
+from edgeopt.runtimes.timer import PythonTimer, Timer
 
 _NUMPY_NAMES = {"float": "float32", "double": "float64", "string": "object"}
+# The load-time rewrites that fold BatchNorm, or its Mul and Add, into a neighbour.
+_BN_FOLDS = [
+    "ConvAddFusion",
+    "ConvBNFusion",
+    "ConvMulFusion",
+    "MatMulScaleFusion",
+    "MatMul_BatchNormalization_Fusion",
+]
+# One Identity on one float.
+IDLE_MODEL = bytes.fromhex(
+    "08073a370a100a017812017922084964656e746974791201675a0f0a0178120a0a08080112040a020801620f0a01"
+    "79120a0a08080112040a02080142040a00100d"
+)
 
 
 class OrtRunner(Runner):
-    def __init__(self, model: Path | bytes, threads: int = 1, *, optimise: bool = True) -> None:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads
-        options.log_severity_level = 4  # failures arrive as exceptions
-        if not optimise:
-            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        try:
-            self.session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
-        except Exception as error:  # its error classes share no narrower base
-            what = "the model" if isinstance(model, bytes) else f"{model}, which may be truncated"
-            raise EdgeoptError(f"ONNX Runtime cannot load {what}: {brief(error)}") from error
+    runtime = "ONNX Runtime"
+    version = onnxruntime.__version__
+
+    def __init__(
+        self, model: Path | bytes, threads: int = 1, *, optimise: bool = True, keep_bn: bool = False
+    ) -> None:
+        self._model = model
+        self._open = partial(_session, model, threads, optimise, keep_bn)
+        self.session = self._open()
         self.inputs = [_spec(port) for port in self.session.get_inputs()]
         self.outputs = [_spec(port) for port in self.session.get_outputs()]
         self._input_names = [spec.name for spec in self.inputs]
@@ -35,6 +50,46 @@ class OrtRunner(Runner):
     def _invoke(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         feed = {name: arrays[index] for index, name in enumerate(self._input_names)}
         return self.session.run(self._output_names, feed)
+
+    def timer(self, feeds: Sequence[Feed]) -> Timer:
+        named = [{name: feed[at] for at, name in enumerate(self._input_names)} for feed in feeds]
+        return PythonTimer(partial(self.session.run, self._output_names), named)
+
+    def overhead_timer(self) -> Timer:
+        return OrtRunner(IDLE_MODEL).timer([[np.ones(1, np.float32)]])
+
+    def timing_options(self) -> dict[str, Any]:
+        return {"keep_bn": True} if self._marked_unfused() else {}
+
+    def executed(self) -> Executed:
+        from edgeopt.runtimes import ort_ops
+
+        with tempfile.TemporaryDirectory() as folder:
+            optimised = Path(folder, "optimised.onnx")
+            self._open(save_as=str(optimised))
+            return ort_ops.executed(self._model, optimised, self._marked_unfused())
+
+    def _marked_unfused(self) -> bool:
+        return "edgeopt.unfused" in self.session.get_modelmeta().custom_metadata_map
+
+
+def _session(
+    model: Path | bytes, threads: int, optimise: bool, keep_bn: bool, save_as: str = ""
+) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 4  # failures arrive as exceptions
+    options.optimized_model_filepath = save_as
+    if not optimise:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    disabled = _BN_FOLDS if keep_bn else None
+    try:
+        return onnxruntime.InferenceSession(
+            model, options, ["CPUExecutionProvider"], disabled_optimizers=disabled
+        )
+    except Exception as error:  # its error classes share no narrower base
+        what = "the model" if isinstance(model, bytes) else f"{model}, which may be truncated"
+        raise EdgeoptError(f"ONNX Runtime cannot load {what}: {brief(error)}") from error
 
 
 def _spec(port: Any) -> Spec:

@@ -1,0 +1,59 @@
+"""Gathers timings from fresh processes until the comparisons are sharp enough."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from statistics import median
+from time import perf_counter
+from typing import Any
+
+from edgeopt.benchmarking.protocol import Load
+from edgeopt.benchmarking.statistics import compare
+from edgeopt.progress import Advance
+
+FEWEST_PROCESSES = 4  # run even after the time is up: fewer give no useful interval
+USUAL_PROCESSES = 10  # before this many, an interval may be narrow by luck
+
+
+class Samples:
+    """Everything measured so far. Models are known by their place in the run."""
+
+    def __init__(self, models: int) -> None:
+        self.loads: list[list[Load]] = [[] for _ in range(models)]
+        self.process_us: list[list[float]] = [[] for _ in range(models)]
+        self.overheads: dict[str, list[float]] = defaultdict(list)
+        self.processes = 0
+
+    def add(self, answer: dict[str, Any]) -> None:
+        """Takes in one process's answer."""
+        self.processes += 1
+        for index, records in enumerate(answer["loads"]):
+            loads = [Load(*record) for record in records]
+            self.loads[index] += loads
+            self.process_us[index].append(1e6 * median(median(load.loop_means) for load in loads))
+        for runtime, means in answer["overheads"].items():
+            self.overheads[runtime] += means
+
+    def settled(self, pairs: Iterable[tuple[int, int]]) -> bool:
+        return all(compare(self.process_us[a], self.process_us[b]).settled for a, b in pairs)
+
+
+def gather(
+    run_process: Callable[[int], dict[str, Any]],
+    models: int,
+    pairs: list[tuple[int, int]],
+    max_seconds: float,
+    advance: Advance,
+    clock: Callable[[], float] = perf_counter,
+) -> Samples:
+    """Stops on the intervals' widths, never on a verdict, which would favour lucky runs."""
+    samples, start, shown = Samples(models), clock(), 0.0
+    while True:
+        samples.add(run_process(samples.processes))
+        count, used = samples.processes, (clock() - start) / max_seconds
+        done = min(used, count / FEWEST_PROCESSES, 1.0)
+        if count >= USUAL_PROCESSES and samples.settled(pairs):
+            done = 1.0
+        advance(done - shown, f"process {count}")
+        shown = done
+        if done == 1:
+            return samples

@@ -1,0 +1,120 @@
+"""The standard comparison: four activations, with BatchNorm unfused and fused, on each runtime."""
+
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from edgeopt.benchmarking.measure import Settings, measure
+from edgeopt.benchmarking.results import BenchResult, Candidate, Variant
+from edgeopt.data.loading import load_data
+from edgeopt.errors import EdgeoptError
+from edgeopt.progress import progress_bar
+from edgeopt.training.recipe import ACTIVATIONS, Recipe, format_hidden
+
+FORMATS = ("tflite", "onnx")
+RANDOM_FEATURES = 784
+CLASSES = 10
+SAMPLES = 256
+
+
+class Form(NamedTuple):
+    format: str
+    activation: str
+    fused: bool
+
+
+def standard_comparison(hidden: str | Sequence[int] | None, settings: Settings) -> BenchResult:
+    """On untrained networks: the time depends on the shapes, and on little else."""
+    recipe = Recipe().overridden({"hidden": hidden})
+    generator = np.random.default_rng(0)
+    if settings.data is None:
+        x = generator.standard_normal((SAMPLES, RANDOM_FEATURES), np.float32)
+    else:
+        x = load_data(settings.data).x_train
+        x = x[generator.permutation(len(x))[:SAMPLES]].astype(np.float32)
+    with tempfile.TemporaryDirectory(prefix="edgeopt-") as scratch:
+        files = export_forms(
+            lambda activation: _network(replace(recipe, activation=activation), x),
+            Path(scratch),
+            x,
+            "Building and exporting",
+            settings.progress,
+        )
+        return compare_forms(files, recipe, settings)
+
+
+def export_forms(
+    make_model: Callable[[str], Any], folder: Path, data: Any, title: str, progress: bool
+) -> dict[Form, Path]:
+    """Every form of the model that `make_model(activation)` gives, in the order of the results."""
+    files: dict[Form, Path] = {}
+    with progress_bar(title, len(ACTIVATIONS), enabled=progress) as advance:
+        from edgeopt.exporting.pipeline import export
+
+        for activation in ACTIVATIONS:
+            advance(0, activation)
+            model = make_model(activation)
+            for fused in False, True:
+                done = export(
+                    model, folder, formats=FORMATS, fuse=fused, data=data, name=activation
+                )
+                files |= {Form(file.format, activation, fused): file.path for file in done.files}
+            advance(1, "")
+    return dict(sorted(files.items(), key=lambda item: FORMATS.index(item[0].format)))
+
+
+def compare_forms(
+    files: Mapping[Form, Path],
+    recipe: Recipe,
+    settings: Settings,
+    accuracy: Callable[[Path], float] | None = None,
+) -> BenchResult:
+    place = {form: index for index, form in enumerate(files)}
+    unfused = {i: place[form._replace(fused=False)] for form, i in place.items() if form.fused}
+    relu = {
+        i: place[form._replace(activation="relu")]
+        for form, i in place.items()
+        if form.activation != "relu"
+    }
+    candidates = [Candidate(path, path.name) for path in files.values()]
+    result = measure(candidates, settings, [*unfused.items(), *relu.items()])
+    timings = []
+    for form, i in place.items():
+        timing = result.results[i]
+        if not form.fused and timing.executed and not timing.executed.bn_ops_run:
+            raise EdgeoptError(
+                f"no BatchNorm is left running in {timing.model} on {timing.runtime} "
+                f"{result.versions[timing.runtime]}, so it is no baseline; try another version."
+            )
+        variant = Variant(
+            activation=form.activation,
+            fused=form.fused,
+            accuracy=accuracy(files[form]) if accuracy else None,
+            fusing=timing.against(result.results[unfused[i]]) if i in unfused else None,
+            activation_cost=timing.against(result.results[relu[i]]) if i in relu else None,
+        )
+        timings.append(replace(timing, variant=variant))
+    (shape,) = timings[0].input_shapes.values()
+    network = f"{'x'.join(map(str, shape[1:]))} inputs, hidden {format_hidden(recipe.hidden)}"
+    return replace(result, results=timings, network=network)
+
+
+def _network(recipe: Recipe, x: np.ndarray) -> Any:
+    """A fresh BatchNorm is nearly the identity, which an optimiser may drop: make each one real."""
+    import keras
+
+    from edgeopt.training.network import build_network
+
+    model = build_network(recipe, x, CLASSES)
+    generator = np.random.default_rng(0)
+    for layer in model.layers:
+        if isinstance(layer, keras.layers.BatchNormalization):
+            layer.gamma.assign(generator.uniform(0.8, 1.2, layer.gamma.shape))
+            layer.beta.assign(generator.normal(0, 0.1, layer.beta.shape))
+            layer.momentum = 0.0  # so that one pass sets its statistics
+    model(x, training=True)
+    return model

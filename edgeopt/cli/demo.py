@@ -1,0 +1,27 @@
+"""`edgeopt demo`."""
+
+from pathlib import Path
+
+import click
+
+from edgeopt.cli.shell import Outcome, shell
+
+
+@click.command()
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(path_type=Path),
+    metavar="DIR",
+    default="edgeopt-demo",
+    show_default=True,
+    help="Folder for the models, their exports and the results.",
+)
+@shell
+def demo(output: Path) -> Outcome:
+    """Train four small networks, export them and compare their latency."""
+    from edgeopt.demo import run_demo
+    from edgeopt.report.bench_tables import bench_view
+
+    result = run_demo(output, progress=True)
+    return Outcome(result.to_dict(), bench_view(result))

@@ -1,0 +1,56 @@
+"""A benchmark's results as JSON, CSV and a chart."""
+
+import csv
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from edgeopt.benchmarking.results import BenchResult
+from edgeopt.files import refuse_overwrite, staging
+
+NAMES = ("bench.json", "bench.csv", "bench.png")
+
+
+def check_folder(folder: Path, inputs: Sequence[Path]) -> None:
+    """Fails now, not after the timing, if the results could not be written."""
+    for name in NAMES:
+        refuse_overwrite(folder / name, inputs)
+    # Tried in the nearest folder that exists, so that a failed run leaves no empty one.
+    with staging(next(path for path in (folder, *folder.absolute().parents) if path.exists())):
+        pass
+
+
+def save_results(result: BenchResult, folder: Path) -> BenchResult:
+    from edgeopt.report.bench_chart import draw_chart
+
+    result = replace(result, files=[folder / name for name in NAMES])
+    with staging(folder) as scratch:
+        as_json, as_csv, as_chart = written = [scratch / name for name in NAMES]
+        as_json.write_text(json.dumps(result.to_dict(), indent=2, allow_nan=False) + "\n")
+        _write_csv(result, as_csv)
+        draw_chart(result).savefig(as_chart, dpi=150)
+        for path in written:
+            path.replace(folder / path.name)
+    return result
+
+
+def _write_csv(result: BenchResult, path: Path) -> None:
+    rows = [_row(timing.to_dict()) for timing in result.results]
+    with path.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
+        writer = csv.DictWriter(file, rows[0])
+        writer.writeheader()
+        writer.writerows(rows)
+
+
+def _row(record: dict[str, Any]) -> dict[str, Any]:
+    row = {}
+    for key, value in record.items():
+        if key.endswith("_ci"):
+            row[f"{key}_low"], row[f"{key}_high"] = value or (None, None)
+        elif key not in ("input_shapes", "process_us", "ops", "outside_delegate"):
+            # A spreadsheet would run text that starts like a formula.
+            is_formula = isinstance(value, str) and value.startswith(tuple("=+-@\t\r"))
+            row[key] = f"'{value}" if is_formula else value
+    return row

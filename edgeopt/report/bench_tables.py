@@ -1,0 +1,108 @@
+"""A benchmark's results for the terminal. Each table fits 80 columns."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from rich import box
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from edgeopt.benchmarking.results import BenchResult, Timing
+from edgeopt.benchmarking.statistics import CONFIDENCE, MARGIN, Comparison
+from edgeopt.report.bench_words import ACTIVATION_NAMES, conditions, figure, printable, short_names
+
+_WORD_COLUMNS = {"Model", "Runtime", "Activation", "Verdict"}
+_COMPARISON_COLUMNS = ["Ratio", f"{CONFIDENCE:.0%} interval", "Verdict"]
+_VERDICT_STYLES = {"faster": "green", "slower": "red", "same": ""}
+
+Row = Sequence[str | Text]
+
+
+def bench_view(result: BenchResult) -> RenderableType:
+    parts: list[RenderableType] = [_details(result), Text("\n".join(_legend(result)))]
+    if result.network:
+        parts += [_activation_costs(result), _fusing_gains(result)]
+    elif len(result.results) > 1:
+        parts.append(_against_first(result))
+    if len(result.results) > 1:
+        rule = f"`faster` and `slower` need the whole interval to lie beyond {MARGIN:.0%}."
+        parts.append(Text(rule, "dim"))
+    parts += [Text(f"Note: {printable(note)}", "yellow") for note in result.notes]
+    if result.files:
+        parts.append(Text(printable(f"Wrote {', '.join(map(str, result.files))}")))
+    return Group(*parts)
+
+
+def _details(result: BenchResult) -> RenderableType:
+    columns = ["Model", "Median\nµs", "p90\nµs", "p99\nµs", "First\ncall µs", "Load\nms"]
+    rows = []
+    for name, t in zip(short_names(result), result.results, strict=True):
+        times = t.median_us, t.p90_us, t.p99_us, t.first_call_us, t.load_ms
+        bn_ops = f"{t.executed.bn_ops_run} of {t.executed.bn_ops_in_file}" if t.executed else "?"
+        rows.append([name, *map(figure, times), figure(t.size_bytes / 1000), bn_ops])
+    title = f"Time for one call ({result.network})" if result.network else "Time for one call"
+    return _table(title, [*columns, "Size\nkB", "BN ops\nrun"], rows)
+
+
+def _legend(result: BenchResult) -> Iterator[str]:
+    yield f"{conditions(result)}."
+    for runtime, overhead in {t.runtime: t.overhead_us for t in result.results}.items():
+        cost = "was not measured" if overhead is None else f"of {figure(overhead)} µs is included"
+        yield f"{runtime} {result.versions[runtime]}: its call overhead {cost}."
+
+
+def _against_first(result: BenchResult) -> RenderableType:
+    rows = [
+        [name, t.runtime, *_cells(t.comparison if index else None)]
+        for index, (name, t) in enumerate(zip(short_names(result), result.results, strict=True))
+    ]
+    return _table("Time over the first model's", ["Model", "Runtime", *_COMPARISON_COLUMNS], rows)
+
+
+def _activation_costs(result: BenchResult) -> RenderableType:
+    rows = [
+        [*_place(t), figure(t.median_us), *_cells(t.variant.activation_cost)]
+        for t in result.results
+        if t.variant and t.variant.fused
+    ]
+    columns = ["Runtime", "Activation", "Fused\nµs", *_COMPARISON_COLUMNS]
+    return _table("What each activation costs: its time over ReLU's", columns, rows)
+
+
+def _fusing_gains(result: BenchResult) -> RenderableType:
+    rows = []
+    for t in result.results:
+        if t.variant and (fusing := t.variant.fusing):
+            accuracy = [] if t.variant.accuracy is None else [f"{t.variant.accuracy:.1%}"]
+            times = figure(t.median_us / fusing.ratio), figure(t.median_us)
+            rows.append([*_place(t), *accuracy, *times, *_cells(fusing)])
+    scored = ["Test\naccuracy"] if accuracy else []
+    columns = ["Runtime", "Activation", *scored, "Unfused\nµs", "Fused\nµs", *_COMPARISON_COLUMNS]
+    return _table("What fusing BatchNorm gains: fused time over unfused", columns, rows)
+
+
+def _place(timing: Timing) -> list[str]:
+    assert timing.variant
+    return [timing.runtime, ACTIVATION_NAMES[timing.variant.activation]]
+
+
+def _cells(comparison: Comparison | None) -> Row:
+    if comparison is None:
+        return ["1", "", Text("baseline", "dim")]
+    ratio, (low, high), verdict = comparison
+    return [f"{ratio:.3f}", f"{low:.3f}-{high:.3f}", Text(verdict, _VERDICT_STYLES[verdict])]
+
+
+def _table(title: str, columns: Sequence[str], rows: Iterable[Row]) -> RenderableType:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 1, 0, 0), pad_edge=False)
+    for column in columns:
+        # Only a long name may wrap; a figure is never cut.
+        table.add_column(
+            column,
+            justify="left" if column in _WORD_COLUMNS else "right",
+            no_wrap=column != "Model",
+            overflow="fold",
+        )
+    for row in rows:
+        table.add_row(*(Text(cell) if isinstance(cell, str) else cell for cell in row))
+    return Group(Text(f"\n{title}", "bold"), table, Text())

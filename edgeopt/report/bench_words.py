@@ -1,0 +1,33 @@
+"""Wording that a benchmark's tables and chart share."""
+
+from itertools import count
+from pathlib import PurePath
+
+from edgeopt.benchmarking.results import BenchResult
+
+ACTIVATION_NAMES = {"relu": "ReLU", "leaky_relu": "leaky ReLU", "elu": "ELU", "selu": "SELU"}
+
+
+def figure(value: float) -> str:
+    """At least three significant digits, and never an exponent."""
+    return f"{value:,.{0 if value >= 99.95 else 1 if value >= 9.995 else 2}f}"
+
+
+def short_names(result: BenchResult) -> list[str]:
+    """The models' names, with only as many folders as it takes to tell them apart."""
+    paths = [PurePath(timing.model).parts for timing in result.results]
+    depth = next(n for n in count(1) if len({parts[-n:] for parts in paths}) == len(set(paths)))
+    return [printable(str(PurePath(*parts[-depth:]))) for parts in paths]
+
+
+def printable(text: str) -> str:
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def conditions(result: BenchResult) -> str:
+    cores = result.hardware["pinned_cores"]
+    where = f"on core{'s' * (len(cores) > 1)} {','.join(map(str, cores))}" if cores else "unpinned"
+    return printable(
+        f"{result.hardware['cpu']}, {result.threads} thread{'s' * (result.threads > 1)} {where}, "
+        f"{result.inputs} inputs, {result.processes} processes"
+    )

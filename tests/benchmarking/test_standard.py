@@ -1,0 +1,27 @@
+import pytest
+
+import edgeopt
+
+
+def test_the_standard_comparison_sets_each_form_against_its_own_baselines():
+    result = edgeopt.bench(hidden="12x3", max_seconds=0.01).to_dict()
+    rows = {(row["runtime"], row["activation"], row["fused"]): row for row in result["results"]}
+    assert list(rows) == [
+        (runtime, activation, fused)
+        for runtime in ("LiteRT", "ONNX Runtime")
+        for activation in ("relu", "leaky_relu", "elu", "selu")
+        for fused in (False, True)
+    ]
+    assert result["network"] == "784 inputs, hidden 12x3"
+
+    def over(row, baseline):
+        return pytest.approx(row["median_us"] / baseline["median_us"])
+
+    for (runtime, activation, fused), row in rows.items():
+        unfused, relu = rows[runtime, activation, False], rows[runtime, "relu", fused]
+        assert row["ratio"] == over(row, result["results"][0])
+        assert row["fusing_ratio"] == (over(row, unfused) if fused else None)
+        assert row["activation_ratio"] == (None if row is relu else over(row, relu))
+        assert row["marked_unfused"] is not fused
+        assert row["bn_ops_run"] == row["bn_ops_in_file"]
+        assert row["bn_ops_run"] == 0 if fused else row["bn_ops_run"] >= 4

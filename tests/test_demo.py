@@ -1,0 +1,23 @@
+import json
+
+from tests import commands
+
+
+def test_the_demo_trains_exports_and_ends_with_the_comparison(tmp_path):
+    done = commands.run("demo", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    folder = tmp_path / "edgeopt-demo"
+    rows = json.loads((folder / "bench.json").read_text())["results"]
+    assert len(rows) == 16
+    for row in rows:
+        assert (folder / "exported" / row["model"]).stat().st_size == row["size_bytes"]
+        assert (folder / "trained" / f"{row['activation']}.keras").is_file()
+        assert (row["bn_ops_run"] == 0) is row["fused"]
+        assert row["accuracy"] > 0.9
+        assert f"{row['accuracy']:.1%}" in done.stdout
+    # Neither fusing nor the format changes a prediction.
+    assert len({(row["activation"], row["accuracy"]) for row in rows}) == 4
+    assert (folder / "bench.png").read_bytes().startswith(b"\x89PNG")
+    assert "What fusing BatchNorm gains" in done.stdout
+    tables = [line for line in done.stdout.splitlines() if not line.startswith(("Note", "Wrote"))]
+    assert max(len(line) for line in tables if "processes" not in line) <= 80
