@@ -9,8 +9,6 @@ import numpy as np
 from edgeopt.errors import EdgeoptError
 from edgeopt.runtimes.base import Spec
 
-# Large enough for deep convolutional networks, and divisible by any usual stride.
-FREE_DIMENSION = 128
 MAX_FEEDS = 64
 MAX_BYTES = 8 << 20
 
@@ -22,7 +20,7 @@ def make_feeds(specs: Sequence[Spec], quantization: Quantization, data: Any) -> 
     for spec in specs:
         if spec.dtype.kind not in "biuf":
             raise EdgeoptError(f"input '{spec.name}' is not numeric, so it cannot be timed.")
-    shapes = [_call_shape(spec) for spec in specs]
+    shapes = [spec.default_shape() for spec in specs]
     size = sum(prod(shape) * spec.dtype.itemsize for shape, spec in zip(shapes, specs, strict=True))
     calls = int(np.clip(MAX_BYTES // max(size, 1), 2, MAX_FEEDS))
     if data is not None:
@@ -32,10 +30,6 @@ def make_feeds(specs: Sequence[Spec], quantization: Quantization, data: Any) -> 
         _random(generator, (calls, *shape), spec.dtype)
         for shape, spec in zip(shapes, specs, strict=True)
     ]
-
-
-def _call_shape(spec: Spec) -> tuple[int, ...]:
-    return tuple(size or (FREE_DIMENSION if axis else 1) for axis, size in enumerate(spec.shape))
 
 
 def _random(generator: np.random.Generator, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
@@ -53,7 +47,7 @@ def _from_data(
     from edgeopt.data.loading import load_inputs
 
     real = [s._replace(dtype=np.dtype("float32")) if s.name in quantization else s for s in specs]
-    batches = [prod(_call_shape(spec)[:1]) for spec in specs]
+    batches = [prod(spec.default_shape()[:1]) for spec in specs]
     arrays = load_inputs(data, real, calls * max(batches))
     stacks = []
     for spec, batch, array in zip(specs, batches, arrays, strict=True):

@@ -102,7 +102,7 @@ def measure(
         seconds=perf_counter() - start,
         hardware=found["hardware"],
         versions={"edgeopt": version("edgeopt"), **found["versions"], **runtimes},
-        notes=notes,
+        notes=list(dict.fromkeys(notes)),
     )
 
 

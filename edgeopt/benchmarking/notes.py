@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from edgeopt.benchmarking.feeds import FREE_DIMENSION
 from edgeopt.benchmarking.protocol import Load
 from edgeopt.benchmarking.results import Timing
-from edgeopt.runtimes.base import Spec
+from edgeopt.runtimes.base import FREE_DIMENSION, Spec
 
 CALLS_FOR_P99 = 100
 

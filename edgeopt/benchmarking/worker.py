@@ -63,7 +63,9 @@ def time_models(job: Record, open_model: Open) -> Record:
 
     def load(model: Record, feeds: list[Feed]) -> tuple[Timer, float]:
         runner, seconds = open_model(model)
-        return runner.timer(feeds), seconds
+        start = perf_counter()
+        timer = runner.timer(feeds)  # a model with free dimensions is prepared only now
+        return timer, seconds + perf_counter() - start
 
     feeds = {path: _read_feeds(path) for path in {model["feeds"] for model in job["models"]}}
     loaders = [partial(load, model, feeds[model["feeds"]]) for model in job["models"]]

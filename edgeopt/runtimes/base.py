@@ -14,6 +14,9 @@ from edgeopt.runtimes.timer import PythonTimer, Timer
 
 Feed = Sequence[np.ndarray]  # the arrays of one call, in the order of the inputs
 
+# Large enough for deep convolutional networks, and divisible by any usual stride.
+FREE_DIMENSION = 128
+
 
 class Spec(NamedTuple):
     """An input or output. `None` marks a free dimension; axis 0 is the batch."""
@@ -21,6 +24,10 @@ class Spec(NamedTuple):
     name: str
     shape: tuple[int | None, ...]
     dtype: np.dtype
+
+    def default_shape(self) -> tuple[int, ...]:
+        """A shape for one call, where there is no data to give one."""
+        return tuple(size or (FREE_DIMENSION if at else 1) for at, size in enumerate(self.shape))
 
 
 class Runner(ABC):

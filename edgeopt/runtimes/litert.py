@@ -36,22 +36,24 @@ class LiteRTRunner(Runner):
                 self.interpreter = Interpreter(model_content=path, num_threads=threads)
             else:
                 self.interpreter = Interpreter(model_path=str(path), num_threads=threads)
-            self.interpreter.allocate_tensors()
+            inputs = self.interpreter.get_input_details()
+            self.inputs = [_spec(details) for details in inputs]
+            self._shapes = []
+            # A free dimension is stored as 1, which may be too small to run: wait for real shapes.
+            if not any(None in spec.shape[1:] for spec in self.inputs):
+                self.interpreter.allocate_tensors()
+                self._shapes = [tuple(details["shape"]) for details in inputs]
         except (ValueError, RuntimeError) as error:
             what = "the model" if isinstance(path, bytes) else path
             raise EdgeoptError(
                 f"LiteRT cannot load {what}, which may be truncated or damaged: {brief(error)}"
             ) from error
-        inputs = self.interpreter.get_input_details()
         outputs = self.interpreter.get_output_details()
-        self.inputs = [_spec(details) for details in inputs]
         self.outputs = [_spec(details) for details in outputs]
         self._input_indices = [details["index"] for details in inputs]
         self._output_indices = [details["index"] for details in outputs]
-        self._shapes = [tuple(details["shape"]) for details in inputs]
 
-    def _resize(self, arrays: Feed) -> None:
-        shapes = [array.shape for array in arrays]
+    def _resize(self, shapes: list[tuple[int, ...]]) -> None:
         if shapes != self._shapes:
             self._shapes = []  # stays so if the resize fails
             for position, index in enumerate(self._input_indices):
@@ -60,14 +62,14 @@ class LiteRTRunner(Runner):
             self._shapes = shapes
 
     def _invoke(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
-        self._resize(arrays)
+        self._resize([array.shape for array in arrays])
         for position, index in enumerate(self._input_indices):
             self.interpreter.set_tensor(index, arrays[position])
         self.interpreter.invoke()
         return [self.interpreter.get_tensor(index) for index in self._output_indices]
 
     def timer(self, feeds: Sequence[Feed]) -> Timer:
-        self._resize(feeds[0])
+        self._resize([array.shape for array in feeds[0]])
         interpreter, outputs = self.interpreter, self._output_indices
         put, invoke, get = interpreter.set_tensor, interpreter.invoke, interpreter.get_tensor
 
@@ -88,7 +90,11 @@ class LiteRTRunner(Runner):
         inputs = self.interpreter.get_input_details()
         return {port["name"]: port["quantization"] for port in inputs if port["quantization"][0]}
 
-    def executed(self) -> Executed:
+    def executed(self) -> Executed | None:
+        try:  # the delegate is applied when the tensors are first allocated
+            self._resize(self._shapes or [spec.default_shape() for spec in self.inputs])
+        except RuntimeError:
+            return None
         content = self._source if isinstance(self._source, bytes) else self._source.read_bytes()
         return litert_ops.executed(self.interpreter, content)
 

@@ -4,8 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from edgeopt import EdgeoptError
-from edgeopt.benchmarking.feeds import FREE_DIMENSION, make_feeds
-from edgeopt.runtimes.base import Spec
+from edgeopt.benchmarking.feeds import make_feeds
+from edgeopt.runtimes.base import FREE_DIMENSION, Spec
 
 SPECS = st.builds(
     Spec,

@@ -42,3 +42,11 @@ def test_the_models_that_measure_overhead_do_nothing():
     idle = litert.LiteRTRunner(litert.IDLE_MODEL), ort.OrtRunner(ort.IDLE_MODEL)
     assert [runner.executed().ops for runner in idle] == [[], ["Identity"]]
     assert [runner([7.0]).tolist() for runner in idle] == [[7.0], [7.0]]
+
+
+def test_a_tflite_file_opens_although_its_free_dimension_cannot_be_1(tmp_path):
+    nodes, inputs = [("RESHAPE", ["x", "pairs"], "y")], [("x", "float32", [None, None])]
+    path = write_tflite(tmp_path / "m.tflite", nodes, inputs, {"pairs": np.int32([-1, 2])})
+    runner = edgeopt.load(path)
+    assert runner.executed().ops == ["RESHAPE"]
+    assert runner([[1, 2, 3, 4]]).tolist() == [[1, 2], [3, 4]]
