@@ -20,8 +20,10 @@ _STEPS_PER_CALL = 128
 _ROWS_PER_CALL = 8192
 # XLA saves about a third of each step, but takes as long to compile as several thousand steps.
 _XLA_FROM_STEPS = 5000
-# A loss this many times that of the untrained network has exploded, even if it stays finite.
-_EXPLOSION = 20
+# A loss can explode and stay finite. Both limits are multiples of the untrained network's loss;
+# the first is loose because healthy runs can spike early and recover.
+_RUNNING_LOSS_LIMIT = 20
+_FINAL_LOSS_LIMIT = 2
 
 
 class DivergedError(EdgeoptError):
@@ -34,7 +36,7 @@ class Epoch(NamedTuple):
 
 
 def fit(model: keras.Model, train: Part, recipe: Recipe, advance: Advance) -> list[Epoch]:
-    """Trains `model` in place. `advance` is told of progress in epochs."""
+    """Trains `model` in place. `advance` is told of progress in rows."""
     batch_size = min(recipe.batch_size, len(train.x))
     steps = math.ceil(len(train.x) / batch_size)
     steps_per_call = max(1, min(steps, _STEPS_PER_CALL, _ROWS_PER_CALL // batch_size))
@@ -42,25 +44,25 @@ def fit(model: keras.Model, train: Part, recipe: Recipe, advance: Advance) -> li
     run_steps = _compile_steps(model, _optimizer(recipe), (steps_per_call, batch_size), xla)
     shuffler = np.random.default_rng(recipe.seed)
     history: list[Epoch] = []
-    ceiling = 0.0
+    untrained = 0.0
     for epoch in range(1, recipe.epochs + 1):
-        start, total = time.perf_counter(), 0.0
+        start, total, done = time.perf_counter(), 0.0, 0
         order = shuffler.permutation(len(train.x))
         for rows, count in epoch_calls(order, batch_size, steps_per_call):
             arguments = map(tf.constant, (train.x[rows], train.y[rows], count))
             losses = run_steps(*arguments).numpy()[:count]
-            ceiling = ceiling or _EXPLOSION * max(losses[0], math.log(model.output_shape[-1]))
-            loss = float(losses.mean(dtype=np.float64))
-            _stop_if_diverged(loss, ceiling, recipe, epoch)
-            total += loss * count
-            advance(count / steps, f"epoch {epoch}/{recipe.epochs}, loss {loss:.3f}")
+            untrained = untrained or max(float(losses[0]), math.log(model.output_shape[-1]))
+            new_rows = min(count * batch_size, len(order) - done * batch_size)
+            total, done = total + float(losses.sum(dtype=np.float64)), done + count
+            _stop_if_diverged(total / done, _RUNNING_LOSS_LIMIT * untrained, recipe, epoch)
+            advance(new_rows, f"epoch {epoch}/{recipe.epochs}, loss {total / done:.3f}")
         history.append(Epoch(total / steps, time.perf_counter() - start))
     if recipe.bn != "none":
         measure_batch_norm(model, train.x)
     # Each loss above was taken ahead of its update, so the last update is still unchecked.
     sample = order[:_ROWS_PER_CALL]
     final = evaluate(model, Part(train.x[sample], train.y[sample]))
-    _stop_if_diverged(final.loss, ceiling, recipe, recipe.epochs)
+    _stop_if_diverged(final.loss, _FINAL_LOSS_LIMIT * untrained, recipe, recipe.epochs)
     return history
 
 
@@ -118,6 +120,6 @@ def _stop_if_diverged(loss: float, ceiling: float, recipe: Recipe, epoch: int) -
         return
     steadier = ", or add --bn before" if recipe.bn == "none" and recipe.activation != "selu" else ""
     raise DivergedError(
-        f"training diverged in epoch {epoch}: the loss reached {loss:.3g}. Nothing was written; lower --lr "
-        f"(now {recipe.learning_rate:g}) tenfold or more{steadier}."
+        f"training diverged in epoch {epoch}: the loss reached {loss:.3g}. Nothing was written; "
+        f"lower --lr (now {recipe.learning_rate:g}) tenfold or more{steadier}."
     )

@@ -92,7 +92,7 @@ def read_recipe(path: Path) -> Recipe:
 
     settings = _read_settings(path)
     try:
-        version = _whole("version", settings.pop("version", VERSION), 1, 2**63)
+        version = _whole("version", settings.pop("version", VERSION), 1, 10**6)
         if version > VERSION:
             raise UsageError(
                 f"it is a version {version} recipe, and this edgeopt reads up to version "

@@ -5,15 +5,14 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from edgeopt.data.loading import Source, load_data, source_path
 from edgeopt.errors import UsageError
 from edgeopt.files import atomic, refuse_overwrite
 from edgeopt.progress import progress_bar
+from edgeopt.training.notes import outcome_notes, task_notes
 from edgeopt.training.recipe import Recipe, format_hidden, read_recipe
 from edgeopt.training.result import TrainResult
-from edgeopt.training.task import Task, prepare_task, task_notes
+from edgeopt.training.task import Task, prepare_task
 
 MAX_WEIGHTS = 250_000_000
 
@@ -66,7 +65,8 @@ def _require_trainable_size(recipe: Recipe, task: Task) -> None:
 
 
 def _fit_and_save(recipe: Recipe, task: Task, target: Path | None, progress: bool) -> TrainResult:
-    with progress_bar(f"Training {recipe.activation}", recipe.epochs, enabled=progress) as advance:
+    rows = recipe.epochs * len(task.train.x)
+    with progress_bar(f"Training {recipe.activation}", rows, enabled=progress) as advance:
         advance(0, "starting")
         from edgeopt.training.fitting import fit
         from edgeopt.training.inference import evaluate
@@ -96,17 +96,5 @@ def _fit_and_save(recipe: Recipe, task: Task, target: Path | None, progress: boo
         test_accuracy=test_accuracy,
         epoch_losses=[epoch.loss for epoch in history],
         epoch_seconds=[epoch.seconds for epoch in history],
-        notes=task_notes(task) + _guessing_note(accuracy, task.validation.y),
+        notes=task_notes(task) + outcome_notes(task, accuracy, history[-1].loss),
     )
-
-
-def _guessing_note(accuracy: float, y: np.ndarray) -> list[str]:
-    """A run can fail without diverging: dead units, or gradients lost in a deep network."""
-    guess = np.bincount(y).max() / len(y)
-    standard_error = np.sqrt(guess * (1 - guess) / len(y))
-    if accuracy > guess + 2 * standard_error or accuracy == 1:
-        return []
-    return [
-        f"The model is not clearly better than always guessing the commonest class ({guess:.1%}); "
-        "try another --lr, more --epochs, fewer layers or more data."
-    ]

@@ -2,9 +2,9 @@
 
 from rich.table import Table
 
+from edgeopt.training.notes import listed
 from edgeopt.training.recipe import format_hidden
 from edgeopt.training.result import TrainResult
-from edgeopt.training.task import listed
 
 
 def summary(result: TrainResult) -> Table:

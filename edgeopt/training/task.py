@@ -7,7 +7,7 @@ import numpy as np
 
 from edgeopt.data.dataset import Dataset, cast_samples
 from edgeopt.errors import EdgeoptError
-from edgeopt.training.labels import UNSEEN, Label, encode_labels
+from edgeopt.training.labels import Label, encode_labels
 from edgeopt.training.scaling import Scaling, measure_scaling
 
 VALIDATION_SHARE = 0.1
@@ -64,24 +64,6 @@ def validation_mask(y: np.ndarray, seed: int) -> np.ndarray:
     mask = np.zeros(len(y), bool)
     mask[by_class] = place_in_class < np.repeat(quotas, counts)
     return mask
-
-
-def task_notes(task: Task) -> list[str]:
-    """What the user should know about the data, though it does not stop training."""
-    notes = []
-    if columns := task.scaling.constant_columns:
-        notes.append(f"Constant columns (from 0), centred but left unscaled: {listed(columns)}.")
-    validated = set(task.validation.y.tolist())
-    if lone := tuple(label for i, label in enumerate(task.classes) if i not in validated):
-        notes.append(f"Classes with a single row, trained on but not validated: {listed(lone)}.")
-    if task.test and (unseen := int((task.test.y == UNSEEN).sum())):
-        notes.append(f"Test rows of a class that training lacks, counted as wrong: {unseen}.")
-    return notes
-
-
-def listed(items: tuple[Label, ...], limit: int = 30) -> str:
-    rest = f" and {len(items) - limit:,} more" if len(items) > limit else ""
-    return ", ".join(map(str, items[:limit])) + rest
 
 
 def _model_input(x: np.ndarray, what: str) -> np.ndarray:
