@@ -7,17 +7,19 @@ from edgeopt.errors import EdgeoptError, UsageError
 
 if TYPE_CHECKING:
     from edgeopt.benchmarking.run import bench
+    from edgeopt.exporting.inspection import inspect
     from edgeopt.exporting.pipeline import export, fuse
     from edgeopt.runtimes.loading import load
     from edgeopt.training.run import train
 
-__all__ = ["EdgeoptError", "UsageError", "bench", "export", "fuse", "load", "train"]
+__all__ = ["EdgeoptError", "UsageError", "bench", "export", "fuse", "inspect", "load", "train"]
 
 # Imported on first use, so that each entry point pays only for the libraries it needs.
 _HOMES = {
     "bench": "edgeopt.benchmarking.run",
     "export": "edgeopt.exporting.pipeline",
     "fuse": "edgeopt.exporting.pipeline",
+    "inspect": "edgeopt.exporting.inspection",
     "load": "edgeopt.runtimes.loading",
     "train": "edgeopt.training.run",
 }

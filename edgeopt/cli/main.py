@@ -4,12 +4,12 @@ import click
 
 from edgeopt.cli.bench import bench
 from edgeopt.cli.demo import demo
-from edgeopt.cli.export import fuse_export
+from edgeopt.cli.export import fuse_export, inspect
 from edgeopt.cli.train import train
 
 
 @click.group(
-    commands=[demo, train, fuse_export, bench],
+    commands=[demo, train, fuse_export, inspect, bench],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="edgeopt")

@@ -16,6 +16,9 @@ InputShapes = Mapping[str | None, Sequence[int]]
 class Source(ABC):
     graph: Graph
 
+    def can_tap(self, node: str) -> bool:
+        return True
+
     @abstractmethod
     def run(
         self, inputs: Sequence[np.ndarray], taps: Sequence[str], *, precise: bool = False
@@ -28,7 +31,7 @@ class Source(ABC):
 
 
 def fixed_shapes(declared: dict[str, Shape], given: InputShapes | None) -> dict[str, Shape]:
-    """The inputs' shapes with `--input-shape` applied; it may leave the batch out or give it as 1."""
+    """The inputs' shapes with `--input-shape` applied, which may give a batch size or not."""
     shapes = dict(declared)
     for key, sizes in (given or {}).items():
         if key not in declared and (key is not None or len(declared) > 1):

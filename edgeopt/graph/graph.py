@@ -156,3 +156,14 @@ class Graph:
             new.update(zip(node.outputs, outputs, strict=True))
         graph.outputs = {name: new[tensor] for name, tensor in self.outputs.items()}
         return graph
+
+    def expanded(self, steps: Callable[[Node], list[tuple[str, Op]]]) -> "Graph":
+        """Replaces each node by a chain of (name suffix, operator), unless that is empty."""
+
+        def chain(graph: Graph, node: Node, inputs: list[Tensor]) -> Tensor | None:
+            result = None
+            for suffix, op in steps(node):
+                result = graph.add(node.name + suffix, op, result or inputs[0])
+            return result
+
+        return self.rewritten(chain)

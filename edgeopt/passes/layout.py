@@ -32,9 +32,13 @@ class _View(NamedTuple):
     axes: Axes
 
 
-def lay_out(graph: Graph, *, channels_first: bool = False, only_2d: bool = False) -> Graph:
+def lay_out(
+    graph: Graph, *, channels_first: bool = False, only_2d: bool = False, merge_pads: bool = True
+) -> Graph:
     """`only_2d` stores sequences as images one row high, for formats without 1-D operators."""
-    return tidy(absorb_transposes(_Layout(graph, channels_first, only_2d).result()))
+    return tidy(
+        absorb_transposes(_Layout(graph, channels_first, only_2d).result()), merge_pads=merge_pads
+    )
 
 
 def _plain(tensor: Tensor) -> Axes:

@@ -6,9 +6,13 @@ from edgeopt.graph.graph import Graph, Node, Tensor
 from edgeopt.graph.ops import Cast, Conv, Pad, Reshape, Slice
 
 
-def tidy(graph: Graph) -> Graph:
+def tidy(graph: Graph, *, merge_pads: bool) -> Graph:
     """Joins reshapes, moves zero padding into the convolution after it, and drops no-ops."""
-    return graph.rewritten(_tidied).rewritten()
+
+    def rule(new: Graph, node: Node, inputs: list[Tensor]) -> Tensor | None:
+        return _tidied(new, node, inputs) if merge_pads or not isinstance(node.op, Conv) else None
+
+    return graph.rewritten(rule).rewritten()
 
 
 def _tidied(graph: Graph, node: Node, inputs: list[Tensor]) -> Tensor | None:

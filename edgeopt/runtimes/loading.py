@@ -15,6 +15,11 @@ def load(path: str | PathLike[str], *, threads: int = 1, keep_bn: bool = False) 
     `keep_bn` stops the runtime from folding BatchNorm as it loads the file.
     """
     path = Path(path)
+    if path.suffix == ".keras":
+        from edgeopt.formats.keras.loading import load_keras
+        from edgeopt.runtimes.keras_model import KerasRunner
+
+        return KerasRunner(load_keras(path))
     kind = require_kind(path, ("tflite", "onnx"), "a .tflite or .onnx file")
     if kind == "tflite":
         from edgeopt.runtimes.litert import LiteRTRunner

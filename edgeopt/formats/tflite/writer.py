@@ -49,8 +49,8 @@ def _fixed(node: Node, shape: Shape) -> list[int]:
     return [size or 0 for size in shape]
 
 
-def _strides(window: Window, padded: bool) -> dict[str, int]:
-    padding = schema.Padding.SAME if padded else schema.Padding.VALID
+def _strides(window: Window) -> dict[str, int]:
+    padding = schema.Padding.SAME if window.padded else schema.Padding.VALID
     return {"padding": padding, "strideH": window.strides[0], "strideW": window.strides[1]}
 
 
@@ -113,7 +113,7 @@ class _Writer:
     @write.register
     def _conv(self, op: ops.Conv, node: Node) -> None:
         window, weights = op.window, op.weights
-        geometry = _strides(window, window.padded)
+        geometry = _strides(window)
         geometry |= {"dilationHFactor": window.dilations[0], "dilationWFactor": window.dilations[1]}
         if op.depthwise:
             code, kernel = "DEPTHWISE_CONV_2D", weights.kernel().transpose(2, 0, 1, 3)
@@ -128,28 +128,12 @@ class _Writer:
 
     @write.register
     def _conv_transpose(self, op: ops.ConvTranspose, node: Node) -> None:
-        weights, window = op.weights, op.window
         for tensor in self.graph.inputs.values():
             _fixed(node, tensor.shape[1:])
-        # TFLite has no groups here, so each group becomes one block of a full kernel.
-        blocks = weights.kernel().reshape(
-            *window.size, 1, -1, weights.groups, weights.outputs // weights.groups
-        )
-        kernel = blocks * np.eye(weights.groups, dtype=np.float32)[:, None, :, None]
-        kernel = kernel.reshape(*window.size, weights.inputs, weights.outputs).transpose(3, 0, 1, 2)
-        extent = node.output.shape[1:-1]
-        same = window.padded and window.same(extent).pads == window.pads
-        same = same and window.outputs(extent) == node.input.shape[1:-1]
-        crops = ((0, 0), *op.crops, (0, 0))
-        shape = node.output.shape if same else ops.Pad(crops).shape(node.output.shape)
-        size = self._integers(node, "shape", [size or 1 for size in shape])
-        kernel_index, bias_index = self._kernel_and_bias(node, kernel, op)
-        inputs = [size, kernel_index, self.index[node.input], bias_index]
-        options = schema.TransposeConvOptionsT(**_strides(window, same))
-        whole = self._step(node, "TRANSPOSE_CONV", inputs, options, 3, shape)
-        if shape != node.output.shape:
-            inside = ops.Slice(tuple(slice(before, -after or None) for before, after in crops))
-            self._sliced(node, whole, inside, shape)
+        size = self._integers(node, "shape", [size or 1 for size in node.output.shape])
+        kernel, bias = self._kernel_and_bias(node, op.weights.kernel().transpose(3, 0, 1, 2), op)
+        options = schema.TransposeConvOptionsT(**_strides(op.window))
+        self._step(node, "TRANSPOSE_CONV", [size, kernel, self.index[node.input], bias], options, 3)
 
     @write.register
     def _affine(self, op: ops.Affine, node: Node) -> None:
@@ -271,7 +255,7 @@ class _Writer:
     @write.register
     def _pool(self, op: ops.Pool, node: Node) -> None:
         height, width = op.window.size
-        geometry = _strides(op.window, op.window.padded)
+        geometry = _strides(op.window)
         options = schema.Pool2DOptionsT(filterHeight=height, filterWidth=width, **geometry)
         code = "MAX_POOL_2D" if op.statistic == "max" else "AVERAGE_POOL_2D"
         self._step(node, code, self._operands(node), options)

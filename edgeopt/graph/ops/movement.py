@@ -86,8 +86,7 @@ class Pad(Op):
         return self._checked(maps[0]).rearranged(grown)
 
     def backward(self, change: Map, site: Site) -> list[Map]:
-        inside = Slice(tuple(slice(before, -after or None) for before, after in self.pads))
-        return [inside.forward([self._checked(change)], site)]
+        return [Slice.cropping(self.pads).forward([self._checked(change)], site)]
 
     def _checked(self, change: Map) -> Map:
         if change.shifts or self.value:
@@ -103,6 +102,10 @@ class Slice(Op):
     """A Python slice, with a positive step, for every axis."""
 
     slices: tuple[slice, ...]
+
+    @classmethod
+    def cropping(cls, crops: Pads) -> "Slice":
+        return cls(tuple(slice(before, -after or None) for before, after in crops))
 
     def shape(self, *inputs: Shape) -> Shape:
         sizes = zip(inputs[0], self.slices, strict=True)

@@ -1,0 +1,80 @@
+"""`edgeopt fuse-export` and `edgeopt inspect`."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from edgeopt.cli.shell import Outcome, shell
+
+
+def _shapes(_context: Any, _option: Any, texts: tuple[str, ...]) -> dict[str | None, list[int]]:
+    shapes: dict[str | None, list[int]] = {}
+    for text in texts:
+        name, _, sizes = text.rpartition("=")
+        if not re.fullmatch(r"[(\[]? *\d+( *[,xX] *\d+)* *,?[)\]]?", sizes):
+            raise click.BadParameter(f"'{text}' is not like 96,96,3 or image=96,96,3.")
+        shapes[name or None] = [int(size) for size in re.findall(r"\d+", sizes)]
+    return shapes
+
+
+def _model_options(command: Callable[..., None]) -> Callable[..., None]:
+    options = [
+        click.argument("model", type=Path),
+        click.option(
+            "--input-shape",
+            multiple=True,
+            callback=_shapes,
+            metavar="[NAME=]SIZES",
+            help="Fix an input's free dimensions, as in 96,96,3. Repeat for several inputs.",
+        ),
+        click.option(
+            "--custom-objects", metavar="MODULE", help="A module or .py file with your own layers."
+        ),
+        click.option(
+            "--trust", is_flag=True, help="Let the file run its own code (Lambda layers)."
+        ),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+@click.command("fuse-export")
+@click.option("-o", "--output", type=Path, required=True, metavar="DIR", help="Where files go.")
+@click.option(
+    "--format", "formats", metavar="LIST", help="Any of tflite,onnx,keras.  [default: tflite,onnx]"
+)
+@click.option("--no-fuse", is_flag=True, help="Keep every BN, as a baseline to measure against.")
+@click.option(
+    "--data", metavar="D", help="A data set or file to verify on, instead of seeded inputs."
+)
+@_model_options
+@shell
+def fuse_export(no_fuse: bool, **options: Any) -> Outcome:
+    """Fold BatchNorm and write verified files.
+
+    MODEL is a .keras, .h5 or .onnx file, or a Keras 2 SavedModel folder.
+    """
+    from edgeopt.exporting.pipeline import export
+    from edgeopt.report.export_tables import export_view
+
+    result = export(fuse=not no_fuse, **options)
+    return Outcome(result.to_dict(), export_view(result))
+
+
+@click.command()
+@_model_options
+@shell
+def inspect(**options: Any) -> Outcome:
+    """List a model's layers, and what folding would do.
+
+    MODEL is anything that fuse-export takes, or a .tflite file.
+    """
+    from edgeopt.exporting.inspection import inspect
+    from edgeopt.report.export_tables import inspection_view
+
+    result = inspect(**options)
+    return Outcome(result.to_dict(), inspection_view(result))

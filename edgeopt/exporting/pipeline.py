@@ -1,0 +1,170 @@
+"""read -> Graph -> fold -> write -> verify against the source -> put in place."""
+
+import json
+import tempfile
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from edgeopt.errors import UnsupportedError, UsageError
+from edgeopt.exporting.reading import Shapes, as_path, is_onnx, open_source
+from edgeopt.exporting.results import ExportedFile, ExportResult, FuseResult, Port
+from edgeopt.exporting.targets import TARGETS, KerasTarget, OnnxTarget, Target
+from edgeopt.exporting.verification import Agreement, Verifier
+from edgeopt.files import refuse_overwrite, sha256, staging
+from edgeopt.graph.graph import Graph, Tensor
+from edgeopt.passes.centring import keep_large_subtractions
+from edgeopt.passes.folding import Fate, fold
+from edgeopt.passes.layout import lay_out
+from edgeopt.runtimes.base import Runner
+
+DEFAULT_FORMATS = ("tflite", "onnx")
+
+
+def optimise(graph: Graph, *, fuse: bool = True) -> tuple[Graph, list[Fate]]:
+    """The graph that every format is written from."""
+    graph, fates = fold(lay_out(keep_large_subtractions(graph)), keep_source=not fuse)
+    # A folded BN may have stood between a pad and its convolution, or two reshapes.
+    return lay_out(graph), fates
+
+
+def export(
+    model: Any,
+    output: str | PathLike[str],
+    *,
+    formats: str | Sequence[str] | None = None,
+    fuse: bool = True,
+    data: Any = None,
+    name: str | None = None,
+    input_shape: Shapes = None,
+    custom_objects: Any = None,
+    trust: bool = False,
+) -> ExportResult:
+    """Folds `model`, a path or a Keras or ONNX model, and writes verified files into `output`.
+
+    Nothing is written unless every file agrees with the source, on `data` or on seeded inputs.
+    """
+    targets = {each: TARGETS[each](fused=fuse) for each in _format_names(formats)}
+    path, folder = as_path(model), Path(output)
+    stem = _stem(model, name) + ("" if fuse else "_unfused")
+    report = folder / f"{stem}.report.json"
+    for suffix in (suffix for target in targets.values() for suffix in target.suffixes):
+        refuse_overwrite(folder / (stem + suffix), filter(None, (path, as_path(data))))
+
+    source = open_source(model, input_shape, custom_objects, trust)
+    graph, fates = optimise(source.graph, fuse=fuse)
+    verifier = Verifier(source, data)
+    files, skipped = [], {}
+    with staging(folder) as scratch:
+        for format, target in targets.items():
+            try:
+                files.append(
+                    _exported(
+                        format,
+                        target,
+                        graph,
+                        verifier,
+                        scratch / (stem + target.suffixes[0]),
+                        folder,
+                    )
+                )
+            except UnsupportedError as reason:
+                if formats is not None or len(skipped) == len(targets) - 1:
+                    raise UnsupportedError(f"cannot write {format}: {reason}") from reason
+                skipped[format] = str(reason)
+        result = ExportResult(
+            source=path,
+            source_sha256=sha256(path) if path else None,
+            fused=fuse,
+            inputs=_ports(graph.inputs),
+            outputs=_ports(graph.outputs),
+            layers=fates,
+            carried=[str(node) for node in graph.carried()],
+            samples=len(verifier.samples[0]),
+            seeded=data is None,
+            files=files,
+            skipped=skipped,
+            report=report,
+        )
+        (scratch / report.name).write_text(json.dumps(result.to_dict(), indent=2) + "\n")
+        for finished in (*(file.path for file in files), report):
+            (scratch / finished.name).replace(finished)
+    return result
+
+
+def fuse(
+    model: Any,
+    *,
+    data: Any = None,
+    input_shape: Shapes = None,
+    custom_objects: Any = None,
+    trust: bool = False,
+) -> FuseResult:
+    """The folded, verified model in memory, of the same kind as `model`, which is not changed."""
+    source = open_source(model, input_shape, custom_objects, trust)
+    graph, fates = optimise(source.graph)
+    target = (OnnxTarget if is_onnx(model) else KerasTarget)(fused=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        path = Path(scratch, "fused" + target.suffixes[0])
+        agreement, _ = _write_verified(target, graph, Verifier(source, data), path)
+        fused = target.model(path)
+    return FuseResult(fused, fates, agreement.max_error, not agreement.unverified_outputs)
+
+
+def _format_names(formats: str | Sequence[str] | None) -> list[str]:
+    names = formats.split(",") if isinstance(formats, str) else formats
+    names = [name.strip().lower() for name in (DEFAULT_FORMATS if names is None else names)]
+    if not names or set(names) - set(TARGETS):
+        raise UsageError(f"--format takes any of {', '.join(TARGETS)}, not '{','.join(names)}'.")
+    return names
+
+
+def _stem(model: Any, name: str | None) -> str:
+    if name is not None and Path(name).name != name:
+        raise UsageError(f"the name '{name}' must not be a path.")
+    if path := as_path(model):
+        return name or (path.resolve().name if path.is_dir() else path.stem)
+    return name or Path(getattr(model, "name", "")).name or "model"
+
+
+def _ports(tensors: dict[str, Tensor]) -> list[Port]:
+    return [Port(name, tensor.shape, tensor.dtype) for name, tensor in tensors.items()]
+
+
+def _write_verified(
+    target: Target, graph: Graph, verifier: Verifier, path: Path
+) -> tuple[Agreement, list[str]]:
+    def written(variant: Graph, where: Path) -> Runner:
+        target.write(variant, where)
+        return target.open(where)
+
+    taps = []
+    if verifier.taps:
+        with staging(path.parent) as scratch:
+            taps = verifier.run(written(verifier.with_taps(graph), scratch / path.name))
+    runner = written(graph, path)
+    actual = verifier.run(runner) + taps[len(graph.outputs) :]
+    return verifier.check(path.name, actual), target.notes(runner)
+
+
+def _exported(
+    format: str, target: Target, graph: Graph, verifier: Verifier, path: Path, folder: Path
+) -> ExportedFile:
+    agreement, notes = _write_verified(target, graph, verifier, path)
+    notes += [
+        f"Output '{name}' is unverified: it barely moves with the input, so a wrong file would "
+        "agree too. Give --data with real inputs, and check that the model is trained."
+        for name in agreement.unverified_outputs
+    ]
+    return ExportedFile(
+        format=format,
+        path=folder / path.name,
+        bytes=path.stat().st_size,
+        sha256=sha256(path),
+        ops=target.count_operators(path),
+        max_error=agreement.max_error,
+        allowance_used=agreement.allowance_used,
+        verified=not agreement.unverified_outputs,
+        notes=notes,
+    )

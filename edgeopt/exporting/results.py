@@ -1,0 +1,71 @@
+"""What `export`, `fuse` and `inspect` return. `ExportResult.to_dict` is also the stored report."""
+
+from dataclasses import asdict, dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from edgeopt.graph.maps import Shape
+from edgeopt.passes.folding import Fate
+
+REPORT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Port:
+    name: str
+    shape: Shape
+    dtype: str
+
+
+@dataclass(frozen=True)
+class ExportedFile:
+    """`verified` is false if an output barely moves with the input, so agreeing proves little."""
+
+    format: str
+    path: Path
+    bytes: int
+    sha256: str
+    ops: dict[str, int]
+    max_error: float
+    allowance_used: float
+    verified: bool
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class ExportResult:
+    """`source` and its hash are None for a model in memory; `skipped` maps formats to reasons."""
+
+    source: Path | None
+    source_sha256: str | None
+    fused: bool
+    inputs: list[Port]
+    outputs: list[Port]
+    layers: list[Fate]
+    carried: list[str]
+    samples: int
+    seeded: bool
+    files: list[ExportedFile]
+    skipped: dict[str, str]
+    report: Path
+
+    def __getitem__(self, format: str) -> ExportedFile:
+        return {file.format: file for file in self.files}[format]
+
+    def to_dict(self) -> dict[str, Any]:
+        def plain(fields: list[tuple[str, Any]]) -> dict[str, Any]:
+            return {key: str(v) if isinstance(v, Path) else v for key, v in fields}
+
+        versions = {"format_version": REPORT_VERSION, "edgeopt": version("edgeopt")}
+        return versions | asdict(self, dict_factory=plain)
+
+
+@dataclass(frozen=True)
+class FuseResult:
+    """`model` is of the source's kind: a Keras model or an ONNX `ModelProto`."""
+
+    model: Any
+    layers: list[Fate]
+    max_error: float
+    verified: bool

@@ -1,0 +1,142 @@
+"""Compares a written file, run by its real runtime, with the source run by its own framework."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from edgeopt.errors import EdgeoptError, VerificationError
+from edgeopt.exporting.samples import choose_samples, samples_at_once
+from edgeopt.exporting.tolerance import Expectation
+from edgeopt.formats.source import Source
+from edgeopt.graph.graph import Graph, Names, Node
+from edgeopt.graph.ops import Activation, Opaque, Softmax
+from edgeopt.runtimes.base import Runner
+
+Run = Callable[[list[np.ndarray]], list[np.ndarray]]
+
+_EXPONENTIAL = ("elu", "selu", "tanh", "sigmoid", "swish", "hard_sigmoid", "hard_swish")
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """`allowance_used` is the worst error as a share of what its channel allows, so at most 1."""
+
+    max_error: float
+    allowance_used: float
+    unverified_outputs: list[str]
+
+
+def _saturates(node: Node) -> bool:
+    return isinstance(node.op, Softmax) or node.op.kind in ("sigmoid", "tanh")
+
+
+class Verifier:
+    """A final softmax, sigmoid or tanh can hide wrong values, so its input is compared too.
+
+    Those are the taps. A file has no outputs but the source's, so they are read from a twin of
+    it, written from the same folded graph in the same way.
+    """
+
+    def __init__(self, source: Source, data: object) -> None:
+        self.source, graph = source, source.graph
+        self.samples = choose_samples(graph, data)
+        self._step = samples_at_once(graph)
+        tails = {name: graph.tail([tensor]) for name, tensor in graph.outputs.items()}
+        self._taps_of = {
+            name: [node.name for node in tail if _saturates(node) and source.can_tap(node.name)]
+            for name, tail in tails.items()
+        }
+        self.taps = list(dict.fromkeys(tap for taps in self._taps_of.values() for tap in taps))
+        self._labels = [f"output '{name}'" for name in graph.outputs]
+        self._labels += [f"the values ahead of '{tap}'" for tap in self.taps]
+        compared = [*graph.outputs.values(), *(graph[tap].input for tap in self.taps)]
+        self._squashed = [
+            any(
+                isinstance(n.op, Activation) and n.op.function in _EXPONENTIAL
+                for n in graph.tail([t])
+            )
+            or bool(t.producer and isinstance(t.producer.op, Opaque))
+            for t in compared
+        ]
+        self._source_values = _joined(self._in_steps(lambda batch: source.run(batch, self.taps)))
+        for label, values in zip(self._labels, self._source_values, strict=True):
+            if not np.isfinite(values).all():
+                advice = "give --data with real inputs" if data is None else "check it and the data"
+                raise EdgeoptError(
+                    f"the source model itself gives NaN or infinity in {label}; {advice}."
+                )
+
+    def with_taps(self, graph: Graph) -> Graph:
+        twin = graph.rewritten()
+        names = Names([*graph.inputs, *graph.outputs])
+        twin.outputs |= {names.fresh("tap"): twin[tap].input for tap in self.taps}
+        return twin
+
+    def run(self, runner: Runner) -> list[np.ndarray]:
+        return _joined(self._in_steps(runner.run))
+
+    def check(self, what: str, actual: list[np.ndarray]) -> Agreement:
+        """Raises `VerificationError` unless the outputs, and the taps after them, all agree."""
+        outputs = len(self.source.graph.outputs)
+        for label, ours, theirs in zip(self._labels, actual, self._source_values, strict=True):
+            if ours.shape != theirs.shape:
+                raise VerificationError(
+                    f"{what} was not written: {label} has shape {ours.shape}, not {theirs.shape}."
+                )
+        expected = self._in_float32
+        errors = [each.compare(values) for each, values in zip(expected, actual, strict=True)]
+        if max(share for _, share in errors) > 1 and self._in_float64:
+            expected = self._in_float64
+            errors = [each.compare(values) for each, values in zip(expected, actual, strict=True)]
+        for label, (error, share) in zip(self._labels, errors, strict=True):
+            if share > 1:
+                raise VerificationError(
+                    f"{what} was not written: it differs from the source in {label} by up to "
+                    f"{error:.3g}, {share:.3g} times what is allowed. Try --no-fuse or another "
+                    "--format, and please report this model."
+                )
+        informative = [each.informative for each in expected]
+        telling = {tap for tap, good in zip(self.taps, informative[outputs:], strict=True) if good}
+        unverified = [
+            name
+            for (name, taps), good in zip(self._taps_of.items(), informative, strict=False)
+            if not good and telling.isdisjoint(taps)
+        ]
+        return Agreement(max(e for e, _ in errors[:outputs]), max(s for _, s in errors), unverified)
+
+    def _in_steps(self, run: Run) -> list[list[np.ndarray]]:
+        """The first call takes one sample, as a device would; the others take batches."""
+        count, fixed = len(self.samples[0]), next(iter(self.source.graph.inputs.values())).shape[0]
+        starts = [0, *range(fixed or 1, count, self._step)]
+        stops = [*starts[1:], count]
+        return [
+            run([array[a:b] for array in self.samples]) for a, b in zip(starts, stops, strict=True)
+        ]
+
+    @cached_property
+    def _in_float32(self) -> list[Expectation]:
+        pairs = zip(self._source_values, self._squashed, strict=True)
+        return [Expectation.of(values, squashed=squashed) for values, squashed in pairs]
+
+    @cached_property
+    def _in_float64(self) -> list[Expectation] | None:
+        """Decides where the source's own rounding may be the larger error."""
+        try:
+            steps = self._in_steps(lambda batch: self.source.run(batch, self.taps, precise=True))
+        except EdgeoptError:  # the framework lacks a float64 kernel, so the float32 verdict stands
+            return None
+        triples = zip(self._source_values, self._squashed, _joined(steps), strict=True)
+        return [Expectation.of(v, squashed=squashed, precise=p) for v, squashed, p in triples]
+
+
+def _joined(steps: Sequence[list[np.ndarray]]) -> list[np.ndarray]:
+    """Each output over all steps. One that has no batch axis first is compared flat."""
+
+    def join(parts: tuple[np.ndarray, ...]) -> np.ndarray:
+        if len({np.shape(part)[1:] for part in parts}) > 1 or not np.ndim(parts[0]):
+            return np.concatenate([np.ravel(part) for part in parts])
+        return np.concatenate(parts)
+
+    return [join(parts) for parts in zip(*steps, strict=True)]

@@ -1,0 +1,174 @@
+"""A functional Keras model -> Graph. Nested models are flattened; unknown layers are carried."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import keras
+from keras import layers, tree
+
+import edgeopt.formats.keras.operation_readers  # noqa: F401  (registers its readers)
+from edgeopt.errors import EdgeoptError
+from edgeopt.formats.keras.calls import Call, CarriedCall, NotNative
+from edgeopt.formats.keras.layer_readers import ACTIVATIONS, READERS
+from edgeopt.formats.keras.legacy.layers import MultiAxisBatchNormalization
+from edgeopt.graph import ops
+from edgeopt.graph.graph import Graph, Tensor
+
+_NO_EFFECT = ("name", "trainable", "dtype", "_initializer", "_regularizer", "_constraint")
+_BATCH_NORMS = (layers.BatchNormalization, MultiAxisBatchNormalization)
+_RANDOMNESS = ("rate", "dropout", "recurrent_dropout", "stddev", "factor")
+# These give the same values with or without a mask, and the mask's own users are handed it.
+_MASK_BLIND = (*_BATCH_NORMS, layers.TimeDistributed)
+
+# Where an activation's input can be watched: which attribute of which object, and which call of it.
+Hook = tuple[Any, str, int]
+
+
+def functional_form(model: Any) -> Any:
+    """The model's graph of layers, or None for one that is plain Python code."""
+    inner = getattr(model, "_functional", model)
+    has_graph = isinstance(inner, keras.Model) and isinstance(inner, keras.Function)
+    return inner if has_graph and type(model).call in _STOCK_CALLS else None
+
+
+_STOCK_CALLS = (keras.Sequential.call, keras.src.models.Functional.call)
+
+
+class Reader:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.hooks: dict[str, Hook] = {}
+        self._calls: Counter[int] = Counter()
+
+    def read(self, model: Any, inputs: Sequence[Tensor], training: bool = False) -> list[Tensor]:
+        """Goes through the calls in the order that Keras itself runs them."""
+        values = {id(old): new for old, new in zip(model.inputs, inputs, strict=True)}
+        for depth in sorted(model._nodes_by_depth, reverse=True):
+            for node in model._nodes_by_depth[depth]:
+                if node.is_input:
+                    continue
+                args, kwargs = node.arguments.fill_in(values)
+                call = Call(self.graph, node.operation.name, node.operation, args, kwargs)
+                results = self._call(call, node, bool(kwargs.get("training", training)))
+                values.update(zip(map(id, node.outputs), results, strict=True))
+        return [values[id(tensor)] for tensor in model.outputs]
+
+    def _call(self, call: Call, node: Any, training: bool) -> list[Tensor]:
+        options = {key: value for key, value in call.kwargs.items() if key != "training"}
+        if isinstance(call.layer, _MASK_BLIND):
+            options.pop("mask", None)
+        plain = all(value is None for value in tree.flatten(options))
+        inner = functional_form(call.layer)
+        if inner is not None and plain:
+            return self.read(inner, _nested_inputs(inner, call.args[0]), training)
+        _refuse_unrepeatable(call.layer, training)
+        self._calls[id(call.layer)] += 1
+        if plain and len(node.outputs) == 1:
+            try:
+                return [self._native(call, node.outputs[0].dtype)]
+            except NotNative:
+                pass
+        return self._carry(call, node)
+
+    def _native(self, call: Call, dtype: str) -> Tensor:
+        if type(call.layer) is layers.TimeDistributed and _on_last_axis(call.layer.layer):
+            call = replace(call, layer=call.layer.layer)
+        layer = call.layer
+        if type(layer) not in READERS or getattr(layer, "quantization_mode", None):
+            raise NotNative
+        read, known = READERS[type(layer)]
+        for option, value in layer.get_config().items():
+            unset = value is None or value is False
+            if not (unset or option in known or option.endswith(_NO_EFFECT)):
+                raise NotNative
+        if "float" in dtype:
+            call = replace(call, args=[self._as_floats(call.name, arg) for arg in call.args])
+        elif not isinstance(layer, layers.Flatten | layers.Reshape | layers.Permute):
+            raise NotNative
+        result = call.channels_last(read)
+        if hasattr(layer, "activation"):
+            return self._inline_activation(call, result)
+        if result.producer:
+            self.hooks.setdefault(result.producer.name, (layer, "call", self._calls[id(layer)] - 1))
+        return result
+
+    def _as_floats(self, name: str, argument: Any) -> Any:
+        if isinstance(argument, list | tuple) and any(isinstance(a, Tensor) for a in argument):
+            return [self._as_floats(name, each) for each in argument]
+        if not isinstance(argument, Tensor) or argument.dtype == "float32":
+            return argument
+        if argument.dtype in ("string", "object"):
+            raise NotNative
+        return self.graph.add(f"{name}/cast", ops.Cast("float32"), argument)
+
+    def _inline_activation(self, call: Call, tensor: Tensor) -> Tensor:
+        layer, function = call.layer, call.layer.activation
+        if function in (None, keras.activations.linear):
+            return tensor
+        name = call.name if isinstance(layer, layers.Activation) else f"{call.name}/activation"
+        if function in ACTIVATIONS or (function is keras.activations.softmax and tensor.rank > 1):
+            result = self.graph.add(
+                name, ACTIVATIONS.get(function, ops.Softmax(tensor.rank - 1)), tensor
+            )
+            assert result.producer
+            if self._calls[id(layer)]:
+                self.hooks[result.producer.name] = (layer, "activation", self._calls[id(layer)] - 1)
+            return result
+        if not isinstance(function, layers.Layer):
+            function = layers.Activation(function, name=name.replace("/", "_"))
+        else:
+            try:
+                self._calls[id(function)] += 1
+                return self._native(Call(self.graph, name, function, [tensor]), "float32")
+            except NotNative:
+                pass
+        kind = getattr(layer.activation, "__name__", type(function).__name__)
+        return self.graph.add(
+            name, ops.Opaque("keras", kind, CarriedCall(function, ([tensor], {}))), tensor
+        )
+
+    def _carry(self, call: Call, node: Any) -> list[Tensor]:
+        layer = call.layer
+        carried = CarriedCall(layer, (call.args, call.kwargs))
+        inputs = [leaf for leaf in tree.flatten(carried.arguments) if isinstance(leaf, Tensor)]
+        specs = node.outputs
+        if [t.shape for t in inputs] != [tuple(t.shape) for t in node.input_tensors]:
+            args, kwargs = carried.bound([keras.KerasTensor(t.shape, t.dtype) for t in inputs])
+            specs = tree.flatten(layer.compute_output_spec(*args, **kwargs))
+        weights = sum(math.prod(weight.shape) for weight in getattr(layer, "weights", ()))
+        rows = layer.input_dim if isinstance(layer, layers.Embedding) else None
+        op = ops.Opaque("keras", type(layer).__name__, carried, weights, rows)
+        outputs = [Tensor(tuple(spec.shape), spec.dtype) for spec in specs]
+        return self.graph.add_node(call.name, op, inputs, outputs).outputs
+
+
+def _nested_inputs(model: Any, given: Any) -> list[Tensor]:
+    if isinstance(given, dict) and not isinstance(model.input, dict):
+        return [given[tensor.name] for tensor in model.inputs]
+    return tree.flatten(given)
+
+
+def _on_last_axis(layer: Any) -> bool:
+    """Whether the layer does the same with or without a time axis ahead."""
+    if type(layer) is layers.BatchNormalization:
+        return layer.axis == -1
+    return type(layer) in (layers.Dense, layers.Activation, layers.Dropout)
+
+
+def _refuse_unrepeatable(layer: Any, training: bool) -> None:
+    """An export must give the same answer for a sample whatever came before it or with it."""
+    for part in layer._flatten_layers() if isinstance(layer, layers.Layer) else ():
+        if getattr(part, "stateful", False):
+            raise EdgeoptError(
+                f"layer '{part.name}' is stateful, and an exported file keeps no state between "
+                "calls; make its state an input and an output of the model."
+            )
+        learning = isinstance(part, _BATCH_NORMS) and part.trainable
+        if training and (learning or any(getattr(part, key, 0) for key in _RANDOMNESS)):
+            raise EdgeoptError(
+                f"layer '{part.name}' is called with training=True, so its result is random or "
+                "depends on the batch; remove that argument and save the model again."
+            )

@@ -1,0 +1,89 @@
+"""The stock converters, for a folded model that still carries layers of Keras' own.
+
+Ports go in and come out as `in_0`, `out_0` and so on, because the converters alter other names.
+"""
+
+import tempfile
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from edgeopt.errors import UnsupportedError, brief
+from edgeopt.formats.keras.calls import CarriedCall
+from edgeopt.formats.keras.writer import build_keras
+from edgeopt.graph.graph import Graph, Node, Tensor
+from edgeopt.graph.ops import Opaque
+
+_ONNX_OPSET = 15
+
+
+def stock_tflite(graph: Graph) -> bytes:
+    for name, tensor in graph.inputs.items():
+        if None in tensor.shape[1:]:
+            raise UnsupportedError(
+                f"input '{name}' needs a fixed size in TFLite, because of {graph.carried()[0]}; "
+                "give --input-shape."
+            )
+    return _blaming_a_layer(_to_tflite, graph, "needs Flex ops or others that TFLite lacks")
+
+
+def stock_onnx(graph: Graph) -> Any:
+    return _blaming_a_layer(_to_onnx, graph, "has no ONNX form")
+
+
+def _blaming_a_layer(convert: Callable[[Graph], Any], graph: Graph, complaint: str) -> Any:
+    try:
+        return convert(graph)
+    except Exception as error:  # the converters raise all sorts
+        for node in graph.carried():
+            try:
+                convert(_alone(node))
+            except Exception:
+                raise UnsupportedError(f"{node} {complaint}; replace that layer.") from error
+        raise UnsupportedError(f"the stock converter failed: {brief(error)}") from error
+
+
+def _alone(node: Node) -> Graph:
+    assert isinstance(node.op, Opaque) and isinstance(node.op.payload, CarriedCall)
+    graph = Graph()
+    inputs = [graph.add_input(f"in_{i}", t.shape, t.dtype) for i, t in enumerate(node.inputs)]
+    graph.outputs = {f"out_{i}": t for i, t in enumerate(graph.copy_node(node, inputs))}
+    return graph
+
+
+def _endpoint(graph: Graph, batch: int | None) -> tuple[keras.Model, Any, list[tf.TensorSpec]]:
+    model = build_keras(graph)
+
+    def spec(index: int, tensor: Tensor) -> tf.TensorSpec:
+        return tf.TensorSpec(
+            (tensor.shape[0] or batch, *tensor.shape[1:]), tensor.dtype, f"in_{index}"
+        )
+
+    def call(*inputs: Any) -> dict[str, Any]:
+        results = model(keras.tree.pack_sequence_as(model.input, inputs), training=False)
+        return {f"out_{index}": each for index, each in enumerate(keras.tree.flatten(results))}
+
+    return model, call, [spec(*port) for port in enumerate(graph.inputs.values())]
+
+
+def _to_tflite(graph: Graph) -> bytes:
+    model, call, specs = _endpoint(graph, batch=1)
+    archive = keras.export.ExportArchive()
+    archive.track(model)
+    archive.add_endpoint("serving_default", call, specs)
+    with tempfile.TemporaryDirectory() as folder:
+        archive.write_out(folder, verbose=False)
+        return tf.lite.TFLiteConverter.from_saved_model(folder).convert()
+
+
+def _to_onnx(graph: Graph) -> Any:
+    import onnx
+    import tf2onnx
+
+    _, call, specs = _endpoint(graph, batch=None)
+    model, _ = tf2onnx.convert.from_function(tf.function(call), specs, opset=_ONNX_OPSET)
+    # tf2onnx leaves an operator that it does not know in place, with only a log line.
+    onnx.checker.check_model(model)
+    return model

@@ -1,0 +1,263 @@
+"""Graph -> a functional model of plain Keras layers. Takes a graph with its padding lowered."""
+
+from functools import singledispatchmethod
+from typing import Any
+
+import keras
+import numpy as np
+from keras import layers
+
+from edgeopt.errors import UnsupportedError
+from edgeopt.formats.keras.calls import CarriedCall, KerasOrigin
+from edgeopt.formats.keras.loading import deep_recursion
+from edgeopt.graph import ops
+from edgeopt.graph.graph import Graph, Names, Node
+
+# A power of two, so that a variance of 1 - epsilon divides by exactly 1.
+_EPSILON = 2.0**-10
+_ZEROS = {"kernel_initializer": "zeros"}
+
+
+def build_keras(graph: Graph) -> keras.Model:
+    writer = _Writer(graph)
+    inputs = {
+        name: keras.Input(batch_shape=tensor.shape, dtype=tensor.dtype, name=_legal(name))
+        for name, tensor in graph.inputs.items()
+    }
+    values = {tensor: inputs[name] for name, tensor in graph.inputs.items()}
+    for node in graph:
+        result = writer.write(node.op, node, *(values[tensor] for tensor in node.inputs))
+        values.update(zip(node.outputs, keras.tree.flatten(result), strict=True))
+    outputs = {name: values[tensor] for name, tensor in graph.outputs.items()}
+    for name, tensor in outputs.items():
+        if tensor._keras_history.operation.name != _legal(name):
+            outputs[name] = layers.Identity(name=_legal(name), autocast=False)(tensor)
+    origin: KerasOrigin | None = graph.origin.get("keras")
+    with deep_recursion():
+        return keras.Model(
+            _nested(inputs, origin and origin.inputs),
+            _nested(outputs, origin and origin.outputs),
+            name=origin.name if origin else "model",
+        )
+
+
+def custom_objects_of(model: keras.Model) -> dict[str, Any]:
+    """The user's own classes and activations in `model`, which loading it again needs."""
+    used = [
+        each
+        for layer in model._flatten_layers()
+        for each in (type(layer), getattr(layer, "activation", None))
+    ]
+    return {
+        each.__name__: each
+        for each in used
+        if hasattr(each, "__name__") and not each.__module__.startswith("keras.")
+    }
+
+
+def _nested(ports: dict[str, Any], nesting: Any) -> Any:
+    if nesting is not None and keras.tree.flatten(nesting) == list(ports):
+        return keras.tree.map_structure(ports.get, nesting)
+    return list(ports.values()) if len(ports) > 1 else next(iter(ports.values()))
+
+
+def _legal(name: str) -> str:
+    return name.replace("/", "_")
+
+
+def _layer(kind: str, dimensions: int, suffix: str = "") -> Any:
+    return getattr(layers, f"{kind}{dimensions}D{suffix}")
+
+
+def _called(layer: Any, tensor: Any, *weights: np.ndarray) -> Any:
+    result = layer(tensor)
+    layer.set_weights([np.asarray(each, np.float32) for each in weights])
+    return result
+
+
+class _Writer:
+    def __init__(self, graph: Graph) -> None:
+        self.output_names = {tensor: _legal(name) for name, tensor in graph.outputs.items()}
+        self.ports = {_legal(name) for name in (*graph.inputs, *graph.outputs)}
+        self.names = Names(
+            [
+                *self.ports,
+                *(
+                    node.op.payload.operation.name
+                    for node in graph
+                    if isinstance(node.op, ops.Opaque)
+                ),
+            ]
+        )
+        self.carried: dict[str, Any] = {}
+
+    def _named(self, node: Node) -> dict[str, str]:
+        """The layer that gives an output takes that output's name."""
+        return {
+            "name": self.output_names.get(node.output) or self.names.fresh(_legal(node.name)),
+            "dtype": "float32",
+        }
+
+    @singledispatchmethod
+    def write(self, op: ops.Op, node: Node, *tensors: Any) -> Any:
+        raise UnsupportedError(f"{node} has no Keras form.")
+
+    @write.register
+    def _opaque(self, op: ops.Opaque, node: Node, *tensors: Any) -> Any:
+        call: CarriedCall = op.payload
+        args, kwargs = call.bound(tensors)
+        original = call.operation
+        # Layers from different nested models may share a name, which one flat model forbids.
+        taken = self.carried.setdefault(original.name, original) is not original
+        if not taken and (
+            original.name not in self.ports or self.output_names.get(node.output) == original.name
+        ):
+            return original(*args, **kwargs)
+        copy = type(original).from_config(
+            original.get_config() | {"name": self.names.fresh(original.name)}
+        )
+        result = copy(*args, **kwargs)
+        if isinstance(original, layers.Layer):
+            copy.set_weights(original.get_weights())
+        return result
+
+    @write.register
+    def _dense(self, op: ops.Dense, node: Node, tensor: Any) -> Any:
+        layer = layers.Dense(op.weights.outputs, **_ZEROS, **self._named(node))
+        return _called(layer, tensor, op.weights.kernel(), op.weights.bias)
+
+    @write.register
+    def _conv(self, op: ops.Conv, node: Node, tensor: Any) -> Any:
+        weights, window, kernel = op.weights, op.window, op.weights.kernel()
+        if max(window.strides) > 1 < max(window.dilations):
+            raise UnsupportedError(f"{node} has both a stride and a dilation, which Keras lacks.")
+        options = {
+            "kernel_size": window.size,
+            "strides": window.strides,
+            "dilation_rate": window.dilations,
+            "padding": "same" if window.padded else "valid",
+        } | self._named(node)
+        if op.depthwise and len(set(window.strides)) == 1:
+            kernel = kernel.reshape(*window.size, weights.inputs, -1)
+            options |= {"depth_multiplier": kernel.shape[-1], "depthwise_initializer": "zeros"}
+            layer = _layer("DepthwiseConv", len(window.size))(**options)
+        else:
+            layer = _layer("Conv", len(window.size))(
+                weights.outputs, groups=weights.groups, **options, **_ZEROS
+            )
+        return _called(layer, tensor, kernel, weights.bias)
+
+    @write.register
+    def _conv_transpose(self, op: ops.ConvTranspose, node: Node, tensor: Any) -> Any:
+        weights, window = op.weights, op.window
+        padding = "same" if window.padded else "valid"
+        kind = _layer("Conv", len(window.size), "Transpose")
+        layer = kind(
+            weights.outputs, window.size, window.strides, padding, **_ZEROS, **self._named(node)
+        )
+        return _called(layer, tensor, weights.kernel().swapaxes(-1, -2), weights.bias)
+
+    @write.register
+    def _affine(self, op: ops.Affine, node: Node, tensor: Any) -> Any:
+        change = op.map
+        axis = min(change.axes, default=change.rank - 1)
+        size = node.input.shape[axis]
+        if op.role == "batch_norm" and change.cost == 2 and len(change.axes) <= 1 and size:
+            layer = layers.BatchNormalization(axis, epsilon=_EPSILON, **self._named(node))
+            values = (change.scale.ravel(), change.shift.ravel(), 0, 1 - _EPSILON)
+            return _called(layer, tensor, *(np.broadcast_to(each, size) for each in values))
+        scale, shift = (
+            a.item() if a.size == 1 else a[0].tolist() for a in (change.scale, change.shift)
+        )
+        return layers.Rescaling(scale, shift, **self._named(node))(tensor)
+
+    @write.register
+    def _activation(self, op: ops.Activation, node: Node, tensor: Any) -> Any:
+        if op.function == "prelu" or (op.function == "leaky_relu" and op.alpha < 0):
+            slopes = (
+                op.slopes[0] if op.slopes.size else np.full([1] * (node.input.rank - 1), op.alpha)
+            )
+            shared = [axis for axis, size in enumerate(slopes.shape, 1) if size == 1]
+            return _called(layers.PReLU(shared_axes=shared, **self._named(node)), tensor, slopes)
+        if op.function == "leaky_relu":
+            return layers.LeakyReLU(op.alpha, **self._named(node))(tensor)
+        if op.function == "elu":
+            return layers.ELU(op.alpha, **self._named(node))(tensor)
+        if op.function == "clip":
+            if op.bounds[0]:
+                return keras.ops.clip(tensor, *op.bounds)
+            return layers.ReLU(op.bounds[1], **self._named(node))(tensor)
+        if op.function == "hard_sigmoid" and op.alpha != 1 / 6:
+            name = self.names.fresh(f"{_legal(node.name)}_slope")
+            tensor = layers.Rescaling(6 * op.alpha, name=name, dtype="float32")(tensor)
+        return layers.Activation(op.function, **self._named(node))(tensor)
+
+    @write.register
+    def _softmax(self, op: ops.Softmax, node: Node, tensor: Any) -> Any:
+        return layers.Softmax(op.axis, **self._named(node))(tensor)
+
+    @write.register
+    def _cast(self, op: ops.Cast, node: Node, tensor: Any) -> Any:
+        return keras.ops.cast(tensor, op.dtype)
+
+    @write.register
+    def _add(self, op: ops.Add, node: Node, *tensors: Any) -> Any:
+        return (layers.Subtract if op.subtract else layers.Add)(**self._named(node))(list(tensors))
+
+    @write.register
+    def _multiply(self, op: ops.Multiply, node: Node, *tensors: Any) -> Any:
+        return layers.Multiply(**self._named(node))(list(tensors))
+
+    @write.register
+    def _concat(self, op: ops.Concat, node: Node, *tensors: Any) -> Any:
+        return layers.Concatenate(op.axis, **self._named(node))(list(tensors))
+
+    @write.register
+    def _reshape(self, op: ops.Reshape, node: Node, tensor: Any) -> Any:
+        if op.sample.count(None) <= 1:
+            sample = [size or -1 for size in op.sample]
+            return layers.Reshape(sample, autocast=False, **self._named(node))(tensor)
+        dropped, added = op.unit_axes(node.input.shape)
+        for axis in reversed(dropped):
+            tensor = keras.ops.squeeze(tensor, axis)
+        for axis in added:
+            tensor = keras.ops.expand_dims(tensor, axis)
+        return tensor
+
+    @write.register
+    def _transpose(self, op: ops.Transpose, node: Node, tensor: Any) -> Any:
+        return layers.Permute(op.order[1:], **self._named(node))(tensor)
+
+    @write.register
+    def _pad(self, op: ops.Pad, node: Node, tensor: Any) -> Any:
+        if op.value or any(op.pads[-1]) or len(op.pads) not in (3, 4):
+            return keras.ops.pad(tensor, op.pads, constant_values=op.value)
+        inner = op.pads[1:-1]
+        layer = _layer("ZeroPadding", len(inner))
+        return layer(inner if len(inner) > 1 else inner[0], **self._named(node))(tensor)
+
+    @write.register
+    def _slice(self, op: ops.Slice, node: Node, tensor: Any) -> Any:
+        return tensor[op.slices]
+
+    @write.register
+    def _pool(self, op: ops.Pool, node: Node, tensor: Any) -> Any:
+        window, layer = op.window, _layer(f"{op.kind}ing", len(op.window.size))
+        padding = "same" if window.padded else "valid"
+        return layer(window.size, window.strides, padding, **self._named(node))(tensor)
+
+    @write.register
+    def _reduce(self, op: ops.Reduce, node: Node, tensor: Any) -> Any:
+        if op.axes != tuple(range(1, node.input.rank - 1)) or len(op.axes) > 2:
+            return getattr(keras.ops, op.statistic)(tensor, op.axes, keepdims=op.keep)
+        kind = "GlobalMaxPooling" if op.statistic == "max" else "GlobalAveragePooling"
+        return _layer(kind, len(op.axes))(keepdims=op.keep, **self._named(node))(tensor)
+
+    @write.register
+    def _upsample(self, op: ops.Upsample, node: Node, tensor: Any) -> Any:
+        if len(op.factors) == 1 and op.method == "nearest":
+            return layers.UpSampling1D(op.factors[0], **self._named(node))(tensor)
+        if len(op.factors) == 1 or op.method == "corners":
+            raise UnsupportedError(f"{node} interpolates in a way that Keras has no layer for.")
+        method = "nearest" if op.method == "nearest" else "bilinear"
+        return layers.UpSampling2D(op.factors, interpolation=method, **self._named(node))(tensor)

@@ -1,0 +1,56 @@
+"""Lists the operators of any TFLite file."""
+
+import math
+import struct
+from pathlib import Path
+
+from ai_edge_litert import schema_py_generated as schema
+
+from edgeopt.errors import EdgeoptError
+from edgeopt.graph.listing import Layer
+
+_NAMES = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
+_INDEX_TYPES = (schema.TensorType.INT32, schema.TensorType.INT64)
+_WEIGHTED = ("FULLY_CONNECTED", "CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV")
+
+
+def list_tflite(path: Path) -> list[Layer]:
+    try:
+        model = schema.ModelT.InitFromPackedBuf(path.read_bytes())
+        return [
+            _layer(model, graph, op) for graph in model.subgraphs for op in graph.operators or ()
+        ]
+    except (struct.error, ValueError, TypeError, LookupError) as error:
+        raise EdgeoptError(
+            f"{path} is a truncated or damaged TFLite file; copy it again."
+        ) from error
+
+
+def _layer(model: schema.ModelT, graph: schema.SubGraphT, operator: schema.OperatorT) -> Layer:
+    def shape(tensor: schema.TensorT) -> list[int]:
+        return [] if tensor.shape is None else tensor.shape.tolist()
+
+    code = model.operatorCodes[operator.opcodeIndex]
+    kind = _NAMES[max(code.builtinCode, code.deprecatedBuiltinCode)]
+    if code.customCode:
+        kind = code.customCode.decode(errors="replace")
+    inputs, outputs = (
+        [graph.tensors[index] for index in (() if side is None else side) if index >= 0]
+        for side in (operator.inputs, operator.outputs)
+    )
+    stored = [t for t in inputs if model.buffers[t.buffer].data is not None]
+    # Integer constants are shapes and axes, except as a quantized layer's bias.
+    numbers = [
+        t for t in stored if t.type not in _INDEX_TYPES or (kind in _WEIGHTED and t is inputs[-1])
+    ]
+    parameters = sum(math.prod(shape(tensor)) for tensor in numbers)
+    if not outputs:
+        return Layer("", kind, (), parameters, 0)
+    multiply_adds = 0
+    if kind in _WEIGHTED:
+        positions = shape(inputs[2] if kind == "TRANSPOSE_CONV" else outputs[0])[1:-1]
+        multiply_adds = math.prod(positions) * math.prod(shape(inputs[1]))
+    free = outputs[0].shapeSignature
+    sizes = shape(outputs[0]) if free is None else free.tolist()
+    name = (outputs[0].name or b"").decode(errors="replace")
+    return Layer(name, kind, tuple(n if n >= 0 else None for n in sizes), parameters, multiply_adds)

@@ -1,0 +1,81 @@
+"""What `fuse-export` and `inspect` print."""
+
+from collections import Counter
+
+from rich import box
+from rich.console import Group, RenderableType
+from rich.filesize import decimal
+from rich.table import Column, Table
+from rich.text import Text
+
+from edgeopt.exporting.inspection import Inspection
+from edgeopt.exporting.results import ExportResult
+from edgeopt.passes.folding import Fate
+
+_ROLES = {"batch_norm": "BN", "normaliser": "normaliser", "centring": "subtraction"}
+_COLOURS = {"folded": "green", "merged": "green", "reduced": "yellow", "kept": "red"}
+
+
+def _table(*headers: str) -> Table:
+    """A header that starts with `>` is set to the right."""
+    columns = (
+        Column(h.lstrip(">"), justify="right" if h[0] == ">" else "left", overflow="fold")
+        for h in headers
+    )
+    return Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+
+
+def _folds(fates: list[Fate], carried: list[str], fused: bool = True) -> list[RenderableType]:
+    lines: list[RenderableType] = []
+    if fates:
+        table = _table("layer", "kind", "result", "how, or why not")
+        for fate in fates:
+            outcome = Text(fate.outcome, _COLOURS[fate.outcome])
+            detail = fate.detail if fused else "--no-fuse"
+            table.add_row(Text(fate.name), _ROLES.get(fate.role, "constant"), outcome, Text(detail))
+        counts = Counter(fate.outcome for fate in fates)
+        summary = ", ".join(f"{count} {outcome}" for outcome, count in counts.items())
+        lines += [table, "", f"{summary}; elementwise ops left: {sum(f.ops for f in fates)}."]
+    else:
+        lines.append("The model has no BN or normaliser to fold.")
+    if carried:
+        lines.append(Text(f"Carried unchanged: {', '.join(carried)}."))
+    return lines
+
+
+def export_view(result: ExportResult) -> RenderableType:
+    table = _table("file", ">size", ">max error", "check", "ops")
+    notes = []
+    for file in result.files:
+        ops = ", ".join(f"{count} {name}" for name, count in file.ops.items())
+        check = Text("verified", "green") if file.verified else Text("UNVERIFIED", "red")
+        table.add_row(
+            Text(str(file.path)), decimal(file.bytes), f"{file.max_error:.1e}", check, Text(ops)
+        )
+        notes += [Text(f"{file.path.name}: {note}") for note in file.notes]
+    notes += [Text(f"Skipped {name}: {reason}") for name, reason in result.skipped.items()]
+    inputs = "seeded inputs" if result.seeded else "samples"
+    closing = Text(
+        f"Compared with the source on {result.samples} {inputs}. Report: {result.report}"
+    )
+    return Group(
+        *_folds(result.layers, result.carried, result.fused), "", table, "", *notes, closing
+    )
+
+
+def _count(number: int | None) -> str:
+    return "?" if number is None else f"{number:,}" if number else ""
+
+
+def inspection_view(result: Inspection) -> RenderableType:
+    table = _table("layer", "kind", "output", ">parameters", ">multiply-adds")
+    for layer in result.layers:
+        shape = " x ".join(str(size or "?") for size in layer.shape)
+        counts = _count(layer.parameters), _count(layer.multiply_adds)
+        table.add_row(Text(layer.name), Text(layer.kind), shape, *counts)
+    unknown = any(layer.multiply_adds is None for layer in result.layers)
+    total = f"{result.multiply_adds:,}" + (" + ?" if unknown else "")
+    table.add_row("total", "", "", f"{result.parameters:,}", total, style="bold")
+    if result.folds is None:
+        return table
+    return Group(table, "", "What fuse-export would do:", "", *_folds(result.folds, result.carried))
