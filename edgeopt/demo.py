@@ -12,8 +12,7 @@ from edgeopt.report.bench_files import check_folder, save_results
 from edgeopt.runtimes.loading import load
 from edgeopt.training.recipe import Recipe
 
-RECIPE = Recipe(data="digits", bn="before", epochs=10)
-TIMING_SECONDS = 15
+RECIPE = Recipe(data="digits", bn="before")
 
 
 def run_demo(output: Path, *, progress: bool = False) -> BenchResult:
@@ -30,5 +29,5 @@ def run_demo(output: Path, *, progress: bool = False) -> BenchResult:
         return float((load(path)(digits.x_test).argmax(axis=1) == digits.y_test).mean())
 
     files = export_forms(trained, output / "exported", digits, "Training and exporting", progress)
-    settings = Settings(data=digits, max_seconds=TIMING_SECONDS, progress=progress)
+    settings = Settings(data=digits, progress=progress)
     return save_results(compare_forms(files, RECIPE, settings, test_accuracy), output)
