@@ -3,7 +3,7 @@
 On each runtime, a 784-300-100-10 network is timed again and again against a copy of itself, which
 must be `same`, and against one with 10% more multiply-adds, which must be `slower`.
 
-    python benchmarks/bench_reliability.py [--runs 20]
+    python -m benchmarks.bench_reliability [--runs 20]
 """
 
 import argparse

@@ -106,3 +106,10 @@ def real_model(name):
     if "EDGEOPT_TEST_MODELS" not in os.environ:
         pytest.skip("EDGEOPT_TEST_MODELS does not name a folder of published models")
     return Path(os.environ["EDGEOPT_TEST_MODELS"], name)
+
+
+def application(name, size=64, **options):
+    keras.utils.set_random_seed(0)
+    model = getattr(keras.applications, name)(weights=None, input_shape=(size, size, 3), **options)
+    pixels = 60 * inputs_for(model, count=8)[0] + 128
+    return settle(model, [pixels], signs=[1])

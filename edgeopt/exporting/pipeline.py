@@ -53,9 +53,10 @@ def export(
         refuse_overwrite(folder / (stem + suffix), filter(None, (path, as_path(data))))
 
     source = open_source(model, input_shape, custom_objects, trust)
-    graph, fates = optimise(source.graph, fuse=fuse)
     verifier = Verifier(source, data)
-    files, skipped = [], {}
+    graph, fates = optimise(verifier.with_taps(), fuse=fuse)
+    files = []
+    skipped: dict[str, str] = {}
     with staging(folder) as scratch:
         for format, target in targets.items():
             try:
@@ -78,7 +79,7 @@ def export(
             source_sha256=sha256(path) if path else None,
             fused=fuse,
             inputs=_ports(graph.inputs),
-            outputs=_ports(graph.outputs),
+            outputs=_ports(source.graph.outputs),
             layers=fates,
             carried=[str(node) for node in graph.carried()],
             samples=len(verifier.samples[0]),
@@ -103,11 +104,12 @@ def fuse(
 ) -> FuseResult:
     """The folded, verified model in memory, of the same kind as `model`, which is not changed."""
     source = open_source(model, input_shape, custom_objects, trust)
-    graph, fates = optimise(source.graph)
+    verifier = Verifier(source, data)
+    graph, fates = optimise(verifier.with_taps())
     target = (OnnxTarget if is_onnx(model) else KerasTarget)(fused=True)
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, "fused" + target.suffixes[0])
-        agreement, _ = _write_verified(target, graph, Verifier(source, data), path)
+        agreement, _ = _write_verified(target, graph, verifier, path)
         fused = target.model(path)
     return FuseResult(fused, fates, agreement.max_error, not agreement.unverified_outputs)
 
@@ -142,9 +144,9 @@ def _write_verified(
     taps = []
     if verifier.taps:
         with staging(path.parent) as scratch:
-            taps = verifier.run(written(verifier.with_taps(graph), scratch / path.name))
-    runner = written(graph, path)
-    actual = verifier.run(runner) + taps[len(graph.outputs) :]
+            taps = verifier.run(written(graph, scratch / path.name))
+    runner = written(verifier.without_taps(graph), path)
+    actual = verifier.run(runner) + taps[len(runner.outputs) :]
     return verifier.check(path.name, actual), target.notes(runner)
 
 

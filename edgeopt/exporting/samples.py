@@ -90,7 +90,8 @@ def _typical(tensor: Tensor) -> Map | None:
     typical = None
     while typical is None and tensor.readers:
         node = next((r for r in tensor.readers if isinstance(r.op, Affine)), tensor.readers[0])
-        if isinstance(node.op, Affine) and node.op.expects:
+        # Statistics of 0 and 1 are a layer's defaults, and say nothing.
+        if isinstance(node.op, Affine) and node.op.expects and node.op.expects.cost:
             typical = node.op.expects
         elif isinstance(node.op, Affine | Cast | Reshape | Transpose | Pad):
             path.append(node)

@@ -10,6 +10,7 @@ SHARE_OF_VARIATION = 1e-4
 _ROUNDING_STEPS = 8
 # Two float32 runs each err by about the source's measured error, which few samples understate.
 _NOISE_FACTOR = 4
+_ENOUGH_DRAWS = 32
 # Below this, a wrong layer could hide in the rounding.
 _SIGNAL_OVER_NOISE = 100
 
@@ -37,10 +38,7 @@ class Expectation:
         )
         noise = _ROUNDING_STEPS * step * (_per_channel(np.abs(truth)) + squashed)
         if precise is not None:
-            errors = np.abs(values - truth)
-            # A channel that a ReLU holds at zero most of the time hides its own rounding.
-            clipped = (errors == 0).mean(axis=0, keepdims=True) > 0.5
-            noise = noise + _NOISE_FACTOR * np.where(clipped, errors.max(), _per_channel(errors))
+            noise = noise + _NOISE_FACTOR * _source_noise(values, truth)
         return cls(truth, _per_channel(np.ptp(truth, axis=0, keepdims=True)), noise)
 
     @property
@@ -54,6 +52,16 @@ class Expectation:
         errors = np.nan_to_num(errors, nan=np.inf, posinf=np.inf)
         allowed = SHARE_OF_VARIATION * self.variation + self.noise + np.finfo(np.float32).tiny
         return float(errors.max()), float((errors / allowed).max())
+
+
+def _source_noise(values: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """The source's own error in each channel. A channel with few draws of it borrows from others."""
+    errors = np.abs(values - truth)
+    noise = _per_channel(errors)
+    if errors.size < _ENOUGH_DRAWS * max(errors.shape[1:], default=1):
+        noise = np.maximum(noise, np.median(noise))
+    stuck = (values == np.median(values, axis=0)).mean(axis=0, keepdims=True) > 0.5
+    return np.where(stuck, errors.max(), noise)  # constant, or mostly clipped
 
 
 def _per_channel(sizes: np.ndarray) -> np.ndarray:

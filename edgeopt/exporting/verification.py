@@ -68,11 +68,17 @@ class Verifier:
                     f"the source model itself gives NaN or infinity in {label}; {advice}."
                 )
 
-    def with_taps(self, graph: Graph) -> Graph:
-        twin = graph.rewritten()
+    def with_taps(self) -> Graph:
+        """The source's graph with the taps as further outputs. No fold changes those anyway."""
+        graph = self.source.graph.rewritten()
         names = Names([*graph.inputs, *graph.outputs])
-        twin.outputs |= {names.fresh("tap"): twin[tap].input for tap in self.taps}
-        return twin
+        graph.outputs |= {names.fresh("tap"): graph[tap].input for tap in self.taps}
+        return graph
+
+    def without_taps(self, tapped: Graph) -> Graph:
+        graph = tapped.rewritten()
+        graph.outputs = {name: graph.outputs[name] for name in self.source.graph.outputs}
+        return graph.rewritten()
 
     def run(self, runner: Runner) -> list[np.ndarray]:
         return _joined(self._in_steps(runner.run))

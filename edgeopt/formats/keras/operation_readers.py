@@ -13,7 +13,7 @@ from edgeopt.formats.keras.layer_readers import reads
 from edgeopt.graph import ops
 from edgeopt.graph.graph import Tensor
 
-_PROBE = keras.KerasTensor((1, 1))
+_PROBE = keras.KerasTensor((1, 2))
 
 
 def _class(function: Any, *args: Any, **kwargs: Any) -> type:
@@ -98,7 +98,7 @@ def _reduce(call: Call) -> Tensor:
     return call.add(ops.Reduce(statistic, tuple(_axes(call, layer.axis)), layer.keepdims))
 
 
-@reads(_class(keras_ops.reshape, _PROBE, (1,)), options="newshape")
+@reads(_class(keras_ops.reshape, _PROBE, (2,)), options="newshape")
 def _reshape(call: Call) -> Tensor:
     batch, *sample = np.atleast_1d(call.layer.newshape).tolist()
     shape = call.input.shape
@@ -117,7 +117,7 @@ def _expand_dims(call: Call) -> Tensor:
     return call.add(ops.Reshape(tuple(shape[1:])))
 
 
-@reads(_class(keras_ops.squeeze, _PROBE, 1), options="axis")
+@reads(_class(keras_ops.squeeze, _PROBE, 0), options="axis")
 def _squeeze(call: Call) -> Tensor:
     return _without(call, call.input, _axes(call, call.layer.axis))
 

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from edgeopt.errors import UnsupportedError, brief
@@ -78,12 +79,22 @@ def _to_tflite(graph: Graph) -> bytes:
         return tf.lite.TFLiteConverter.from_saved_model(folder).convert()
 
 
+def _erfc(graph: Any, node: Any, name: str, _args: Any) -> None:
+    """erfc(x) = 1 - erf(x). TensorFlow's GELU uses it, and tf2onnx does not know it."""
+    erf = graph.make_node("Erf", node.input[:])
+    one = graph.make_const(f"{name}/one", np.ones((), np.float32))
+    node.type = "Sub"
+    graph.replace_inputs(node, [one.output[0], erf.output[0]])
+
+
 def _to_onnx(graph: Graph) -> Any:
     import onnx
     import tf2onnx
 
     _, call, specs = _endpoint(graph, batch=None)
-    model, _ = tf2onnx.convert.from_function(tf.function(call), specs, opset=_ONNX_OPSET)
+    model, _ = tf2onnx.convert.from_function(
+        tf.function(call), specs, opset=_ONNX_OPSET, custom_op_handlers={"Erfc": (_erfc, [])}
+    )
     # tf2onnx leaves an operator that it does not know in place, with only a log line.
     onnx.checker.check_model(model)
     return model

@@ -43,7 +43,7 @@ def build_keras(graph: Graph) -> keras.Model:
 
 def custom_objects_of(model: keras.Model) -> dict[str, Any]:
     """The user's own classes and activations in `model`, which loading it again needs."""
-    used = [
+    used: list[Any] = [
         each
         for layer in model._flatten_layers()
         for each in (type(layer), getattr(layer, "activation", None))

@@ -1,6 +1,7 @@
 """What Keras 2 computed and Keras 3 has no layer or function for."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import keras
@@ -48,14 +49,15 @@ class MultiAxisBatchNormalization(keras.layers.Layer):
 
     def call(self, inputs: Any, training: bool | None = None) -> Any:
         """`training` is accepted so that a call with it stays visible in the model's graph."""
-        if training:
+        if training and self.trainable:
             raise ValueError(f"layer '{self.name}' is called with training=True, but only infers")
-        y = keras.ops.cast(inputs, self.variable_dtype) - self.moving_mean
-        y = y * keras.ops.rsqrt(self.moving_variance + self.epsilon)
+        wide = partial(keras.ops.cast, dtype=keras.backend.result_type(inputs.dtype, "float32"))
+        y = wide(inputs) - wide(self.moving_mean)
+        y = y * keras.ops.rsqrt(wide(self.moving_variance) + self.epsilon)
         if self.scale:
-            y = y * self.gamma
+            y = y * wide(self.gamma)
         if self.center:
-            y = y + self.beta
+            y = y + wide(self.beta)
         return keras.ops.cast(y, self.compute_dtype)
 
     def compute_output_shape(self, input_shape: Sequence[int | None]) -> Sequence[int | None]:

@@ -1,0 +1,1 @@
+"""Measurements against the stock tools. Run each as `python -m benchmarks.NAME`."""

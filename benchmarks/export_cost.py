@@ -1,0 +1,119 @@
+"""What an export takes in time and memory, beside the stock load-and-convert.
+
+Each figure comes from a fresh process, and starts once its libraries are imported.
+"""
+
+import gc
+import multiprocessing
+import re
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import edgeopt
+from benchmarks.common import WORK, Targets, convert, header, row, source
+
+MODELS = ("after", "selu", "tiny_resnet8", "MobileNetV2", "DenseNet121", "ResNet50V2", "wide")
+# Below this the frameworks' fixed costs, not the weights, set the peak.
+LARGE_MB = 50
+
+
+def fresh(function, *arguments):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def memory_mb(field: str) -> float:
+    return int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+
+
+def cost(path: Path, format: str, ours: bool) -> tuple[float, float, bool]:
+    import onnx  # noqa: F401
+    import onnxruntime  # noqa: F401
+
+    if path.suffix != ".onnx":
+        import keras
+    start, resident = time.perf_counter(), memory_mb("VmRSS")
+    if ours:
+        edgeopt.export(path, WORK / "cost", formats=format)
+    else:
+        model = path if path.suffix == ".onnx" else keras.saving.load_model(path, compile=False)
+        convert(model, WORK / "cost" / f"stock.{format}")
+    return time.perf_counter() - start, memory_mb("VmHWM") - resident, "tensorflow" in sys.modules
+
+
+def wide() -> Path:
+    """25 million weights in three Dense layers."""
+    from keras import layers
+
+    from tests.networks import network
+
+    block = [layers.Dense(4096, "elu"), layers.BatchNormalization(), layers.Dense(4096, "elu")]
+    network((2048,), [*block, layers.Dense(10, "softmax")]).save(WORK / "wide.keras")
+    return WORK / "wide.keras"
+
+
+def own_seconds(depth: int, residual: bool) -> float:
+    """Reading, folding and writing both formats: all but loading and running the model."""
+    from keras import layers
+
+    from edgeopt.exporting.pipeline import optimise
+    from edgeopt.exporting.reading import open_source
+    from edgeopt.exporting.targets import TARGETS
+    from edgeopt.formats.keras.loading import deep_recursion
+    from tests.networks import network
+
+    def block(x):
+        y = layers.Dense(16)(layers.ReLU()(layers.BatchNormalization()(x)))
+        return layers.Add()([x, y]) if residual else layers.ELU()(y)
+
+    with deep_recursion():
+        model = network((16,), [layers.Dense(16), *[block] * (depth // 4)], signs=[1])
+    gc.freeze()  # or the collector's walks over Keras' own objects are charged to us
+    times = []
+    for _ in range(7):
+        start = time.perf_counter()
+        graph, _ = optimise(open_source(model, None, None, False).graph)
+        for format in ("tflite", "onnx"):
+            TARGETS[format](fused=True).write(graph, WORK / f"deep.{format}")
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def main() -> None:
+    targets = Targets()
+    header("model", "format", "weights MB", "stock s", "ours s", "stock peak MB", "ours peak MB")
+    for name in MODELS:
+        path = fresh(wide) if name == "wide" else fresh(source, name)
+        weights = fresh(edgeopt.inspect, path).parameters * 4 / 2**20
+        routes = {"tflite": (path, "tflite"), "onnx": (path, "onnx")}
+        routes["onnx from onnx"] = (WORK / "cost" / "again" / "stock.onnx", "onnx")
+        for route, arguments in routes.items():
+            if route == "onnx from onnx":
+                arguments[0].parent.mkdir(exist_ok=True)
+                (WORK / "cost" / "stock.onnx").replace(arguments[0])
+                arguments = (arguments[0].replace(arguments[0].with_stem(name)), "onnx")
+            seconds, peak, tensorflow = fresh(cost, *arguments, True)
+            stock_seconds, stock_peak, _ = fresh(cost, *arguments, False)
+            times = f"{stock_seconds:.1f}", f"{seconds:.1f}"
+            row(name, route, f"{weights:.1f}", *times, f"{stock_peak:.0f}", f"{peak:.0f}")
+            what = f"{name} to {route}"
+            targets.expect(
+                seconds <= stock_seconds, f"{what}: {seconds / stock_seconds:.2f} of the time"
+            )
+            if weights > LARGE_MB:
+                targets.expect(
+                    peak < 8 * weights, f"{what}: peak {peak / weights:.1f}x the weights"
+                )
+            if route == "onnx from onnx":
+                targets.expect(not tensorflow, f"{what}: TensorFlow is not imported")
+    for residual in (False, True):
+        growth = fresh(own_seconds, 2000, residual) / fresh(own_seconds, 200, residual)
+        kind = "residual" if residual else "plain"
+        targets.expect(growth <= 12, f"200 to 2,000 {kind} layers at most 12x: {growth:.1f}x")
+    targets.finish()
+
+
+if __name__ == "__main__":
+    main()
