@@ -1,10 +1,14 @@
 """What the ONNX reader keeps, unread, for the ONNX writer."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import onnx
+
+# The first opset with Softmax on any axis and Resize without dummy inputs (ONNX Runtime 1.6).
+BASE_OPSET = 13
 
 
 @dataclass(frozen=True)
@@ -15,30 +19,49 @@ class OnnxOrigin:
     metadata: dict[str, str] = field(default_factory=dict)
     ports: dict[str, onnx.ValueInfoProto] = field(default_factory=dict)
     inner_names: set[str] = field(default_factory=set)
+    # The model's own descriptive fields, such as its doc string and version.
+    header: dict[str, Any] = field(default_factory=dict)
+
+
+def node_name(node: onnx.NodeProto) -> str:
+    return node.name or next(filter(None, node.output), node.op_type)
+
+
+def label(node: onnx.NodeProto) -> str:
+    return f"{node.op_type} '{node_name(node)}'"
 
 
 def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
     """The bodies of an If, Loop or Scan, at any depth."""
-    for attribute in node.attribute:
-        for graph in [attribute.g] if attribute.HasField("g") else attribute.graphs:
-            yield graph
-            for inner in graph.node:
-                yield from subgraphs(inner)
+    pending = [node]
+    while pending:
+        for attribute in pending.pop().attribute:
+            for graph in [attribute.g] if attribute.HasField("g") else attribute.graphs:
+                yield graph
+                pending += graph.node
+
+
+def with_inner_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    for node in nodes:
+        yield node
+        for graph in subgraphs(node):
+            yield from graph.node
 
 
 def names_defined_inside(node: onnx.NodeProto) -> set[str]:
     names: set[str] = set()
     for graph in subgraphs(node):
-        names.update(each.name for each in (*graph.input, *graph.initializer))
+        names.update(each.name for each in graph.input)
+        names.update(each.name for each in graph.initializer)
         names.update(name for inner in graph.node for name in inner.output)
     return names
 
 
 def names_read(node: onnx.NodeProto) -> list[str]:
     """A node's inputs, then what its subgraphs take from the graph around them."""
-    inside = [name for graph in subgraphs(node) for inner in graph.node for name in inner.input]
-    own = names_defined_inside(node)
-    return [name for name in dict.fromkeys([*node.input, *inside]) if name and name not in own]
+    names = dict.fromkeys(name for each in with_inner_nodes([node]) for name in each.input)
+    own = names_defined_inside(node).difference(node.input)
+    return [name for name in names if name and name not in own]
 
 
 @dataclass(frozen=True)
@@ -56,8 +79,11 @@ class CarriedNode:
         renamed.update(zip(self.inputs, inputs, strict=True))
         node = onnx.NodeProto()
         node.CopyFrom(self.node)
-        for each in [node, *(inner for graph in subgraphs(node) for inner in graph.node)]:
-            each.input[:] = [renamed.get(name, name) for name in each.input]
+        # A body's own name hides the one outside.
+        hidden = names_defined_inside(node)
+        node.input[:] = [renamed.get(name, name) for name in node.input]
+        for inner in (inner for graph in subgraphs(node) for inner in graph.node):
+            inner.input[:] = [n if n in hidden else renamed.get(n, n) for n in inner.input]
         fresh = iter(outputs)
         node.output[:] = [name and next(fresh) for name in node.output]
         node.name = outputs[0]

@@ -9,13 +9,11 @@ import onnx
 from onnx import helper, numpy_helper
 
 from edgeopt.errors import UnsupportedError
-from edgeopt.formats.onnx.carried import CarriedNode, OnnxOrigin
+from edgeopt.formats.onnx.carried import BASE_OPSET, CarriedNode, OnnxOrigin, with_inner_nodes
 from edgeopt.graph import ops
 from edgeopt.graph.graph import Graph, Names, Node, Tensor
 from edgeopt.graph.window import Window
 
-# The first opset with Softmax on any axis and Resize without dummy inputs (ONNX Runtime 1.6).
-BASE_OPSET = 13
 _REDUCE_AXES_AS_INPUT = 18
 _PLAIN_ACTIVATIONS = {"relu": "Relu", "selu": "Selu", "tanh": "Tanh", "sigmoid": "Sigmoid"}
 _ALPHA_ACTIVATIONS = {"elu": "Elu", "leaky_relu": "LeakyRelu", "hard_sigmoid": "HardSigmoid"}
@@ -32,18 +30,28 @@ _SAMPLING = {
 
 def write_onnx(graph: Graph, metadata: dict[str, str]) -> bytes:
     origin: OnnxOrigin = graph.origin.get("onnx", OnnxOrigin())
-    opsets = origin.opsets if graph.carried() else {"": BASE_OPSET}
-    model = onnx.ModelProto(producer_name="edgeopt")
+    opsets = _opsets(graph, origin)
+    model = onnx.ModelProto(producer_name="edgeopt", **origin.header)
     model.opset_import.extend(helper.make_opsetid(*opset) for opset in opsets.items())
     model.ir_version = helper.find_min_ir_version_for(model.opset_import, ignore_unknown=True)
     helper.set_model_props(model, origin.metadata | metadata)
     model.graph.name = "main"
     writer = _Writer(graph, model.graph, opsets[""], origin.inner_names)
+    passed_through = [t for name, t in graph.outputs.items() if name in graph.inputs]
     for node in graph:
-        writer.write(node.op, node)
+        # An input that is also an output, under the one name, needs no operator.
+        if node.output not in passed_through:
+            writer.write(node.op, node)
     for ports, side in ((graph.inputs, model.graph.input), (graph.outputs, model.graph.output)):
         side.extend(origin.ports.get(name) or _port(name, t) for name, t in ports.items())
     return model.SerializeToString()
+
+
+def _opsets(graph: Graph, origin: OnnxOrigin) -> dict[str, int]:
+    """The source's versions of the domains that carried nodes use."""
+    carried = (node.op.payload.node for node in graph if isinstance(node.op, ops.Opaque))
+    domains = sorted({node.domain for node in with_inner_nodes(carried)})
+    return {"": BASE_OPSET} | {domain: origin.opsets[domain] for domain in domains}
 
 
 def _element_type(dtype: str) -> int:
@@ -144,7 +152,12 @@ class _Writer:
     def _affine(self, op: ops.Affine, node: Node) -> None:
         change, channels = op.map, node.input.shape[1:2]
         if change.cost == 2 and change.axes <= {1} and channels and channels[0]:
-            values = {"scale": change.scale, "shift": change.shift, "mean": 0, "variance": 1}
+            values: dict[str, Any] = {
+                "scale": change.scale,
+                "shift": change.shift,
+                "mean": 0,
+                "variance": 1,
+            }
             vectors = {
                 what: np.broadcast_to(np.ravel(v), channels[0]) for what, v in values.items()
             }

@@ -1,0 +1,191 @@
+"""Brings any model to one form: sorted, without local functions, and at opset 13 or later.
+
+The weights are taken out first, because each of ONNX's tools copies the model several times.
+"""
+
+import graphlib
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+from onnx import helper, inliner, numpy_helper, version_converter
+
+from edgeopt.errors import EdgeoptError, brief
+from edgeopt.formats.onnx.carried import BASE_OPSET, label, names_read, with_inner_nodes
+
+# Constants up to this size may be shapes, axes or scales, which shape inference needs to see.
+SMALL = 1024
+_MOST_NODES = 1_000_000
+_RESIZE_MODES_OPSET = 11
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """`model` lists its constants as inputs, and holds only the small ones itself.
+
+    `stand_ins` gives, for a tensor that the upgrade flattened, the original's name for it.
+    """
+
+    model: onnx.ModelProto
+    constants: dict[str, np.ndarray]
+    stand_ins: dict[str, str]
+
+    @property
+    def inputs(self) -> list[onnx.ValueInfoProto]:
+        return [port for port in self.model.graph.input if port.name not in self.constants]
+
+
+def opsets_of(model: onnx.ModelProto) -> dict[str, int]:
+    return {each.domain: each.version for each in model.opset_import}
+
+
+def prepare(model: onnx.ModelProto) -> Prepared:
+    """Uses `model` up."""
+    constants = _take_constants(model.graph)
+    # A message holds on to the memory of its deleted fields; a copy does not.
+    model = onnx.ModelProto.FromString(model.SerializeToString())
+    for each in (*model.opset_import, *model.graph.node):
+        if each.domain == "ai.onnx":
+            each.domain = ""
+    if "" not in opsets_of(model):
+        model.opset_import.append(helper.make_opsetid("", BASE_OPSET))
+    _sort(model.graph)
+    model = inlined(model)
+    for node in with_inner_nodes(model.graph.node):
+        _refuse_training(node)
+    original = _flattened(model)
+    if opsets_of(model)[""] < BASE_OPSET:
+        model = _upgraded(model)
+    constants |= {t.name: _array(t) for t in model.graph.initializer if t.name not in constants}
+    stand_ins = {new: old for new, old in _flattened(model).items() if new not in original}
+    return Prepared(model, constants, stand_ins)
+
+
+def _flattened(model: onnx.ModelProto) -> dict[str, str]:
+    flattens = (node for node in model.graph.node if node.op_type == "Flatten")
+    return {
+        new: old for node in flattens for new, old in zip(node.output, node.input, strict=False)
+    }
+
+
+def _take_constants(graph: onnx.GraphProto) -> dict[str, np.ndarray]:
+    if graph.sparse_initializer:
+        raise EdgeoptError("the model has sparse initializers; export it with dense ones.")
+    constants = {tensor.name: _array(tensor) for tensor in graph.initializer}
+    others = []
+    for node in graph.node:
+        form = (node.op_type, len(node.output), [attribute.name for attribute in node.attribute])
+        if form == ("Constant", 1, ["value"]):
+            node.attribute[0].t.name = node.output[0]
+            constants[node.output[0]] = _array(node.attribute[0].t)
+        else:
+            others.append(node)
+    inputs = [port for port in graph.input if port.name not in constants]
+    del graph.node[:], graph.input[:], graph.initializer[:]
+    graph.node.extend(others)
+    graph.input.extend(inputs)
+    for name, array in constants.items():
+        element = helper.np_dtype_to_tensor_dtype(array.dtype)
+        # Models of IR version 3 must list every initializer as an input.
+        graph.input.append(helper.make_tensor_value_info(name, element, array.shape))
+        if array.size <= SMALL:
+            graph.initializer.append(numpy_helper.from_array(array, name))
+    return constants
+
+
+def _array(tensor: onnx.TensorProto) -> np.ndarray:
+    try:
+        array = numpy_helper.to_array(tensor)
+    except (onnx.checker.ValidationError, KeyError, TypeError, ValueError) as error:
+        raise EdgeoptError(
+            f"tensor '{tensor.name}' does not hold the {list(tensor.dims)} values that it "
+            "declares; the file is corrupt, so export it again."
+        ) from error
+    # A lone NaN may be a marker for missing values.
+    if array.dtype.kind == "f" and array.size > 1 and np.isnan(array.min()):
+        raise EdgeoptError(f"weights '{tensor.name}' hold NaN; export an earlier checkpoint.")
+    return array
+
+
+def _sort(graph: onnx.GraphProto) -> None:
+    nodes = list(graph.node)
+    producers = {port.name: -1 for port in graph.input}
+    for index, node in enumerate(nodes):
+        for name in filter(None, node.output):
+            if name in producers:
+                raise EdgeoptError(f"tensor '{name}' is defined twice; export the model again.")
+            producers[name] = index
+    reads = [names_read(node) for node in nodes]
+    for names in (*reads, [port.name for port in graph.output]):
+        for name in names:
+            if name not in producers:
+                raise EdgeoptError(f"nothing defines tensor '{name}'; export the model again.")
+    needs = {index: [producers[name] for name in names] for index, names in enumerate(reads)}
+    if all(need < index for index, each in needs.items() for need in each):
+        return
+    try:
+        order = list(graphlib.TopologicalSorter(needs).static_order())
+    except graphlib.CycleError as error:
+        culprit = label(nodes[error.args[1][0]])
+        raise EdgeoptError(f"the graph has a cycle through {culprit}; export it again.") from error
+    del graph.node[:]
+    graph.node.extend(nodes[index] for index in order if index >= 0)
+
+
+def inlined(model: onnx.ModelProto) -> onnx.ModelProto:
+    if not model.functions:
+        return model
+    bodies = {(f.domain, f.name, f.overload): f.node for f in model.functions}
+    bodies["", "", ""] = model.graph.node
+    calls = {
+        key: [(node.domain, node.op_type, node.overload) for node in with_inner_nodes(body)]
+        for key, body in bodies.items()
+    }
+    sizes: dict[tuple[str, str, str], int] = {}
+    try:
+        for key in graphlib.TopologicalSorter(calls).static_order():
+            sizes[key] = sum(sizes[called] for called in calls.get(key, ())) or 1
+    except graphlib.CycleError as error:
+        raise EdgeoptError("the model's functions call each other in a cycle.") from error
+    if sizes["", "", ""] > _MOST_NODES:
+        raise EdgeoptError(f"the model's functions unfold to over {_MOST_NODES:,} nodes.")
+    try:
+        return inliner.inline_local_functions(model, convert_version=True)
+    except Exception as error:  # its error classes share no narrower base
+        raise EdgeoptError(f"the model's functions cannot be inlined: {brief(error)}") from error
+
+
+def training_error(node: onnx.NodeProto) -> EdgeoptError:
+    return EdgeoptError(
+        f"{label(node)} is in training mode; export the model for inference "
+        "(model.eval() in PyTorch, training=False in Keras)."
+    )
+
+
+def _refuse_training(node: onnx.NodeProto) -> None:
+    if node.op_type == "BatchNormalization":
+        flagged = any(each.name == "training_mode" and each.i for each in node.attribute)
+        # Before opset 14, giving out the statistics was the only sign of training.
+        if flagged or any(node.output[1:]):
+            raise training_error(node)
+
+
+def _upgraded(model: onnx.ModelProto) -> onnx.ModelProto:
+    old = opsets_of(model)[""]
+    del model.graph.value_info[:]  # often stale, and the converter would trust it
+    try:
+        model = version_converter.convert_version(model, BASE_OPSET)
+    except Exception as error:  # its error classes share no narrower base
+        raise EdgeoptError(
+            f"the model cannot be upgraded from opset {old}; export it at opset {BASE_OPSET} "
+            f"or later: {brief(error)}"
+        ) from error
+    if old < _RESIZE_MODES_OPSET:
+        # The converter leaves the new defaults, which sample elsewhere than the old operator did.
+        sampling = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+        for node in with_inner_nodes(model.graph.node):
+            if node.op_type == "Resize":
+                given = {attribute.name for attribute in node.attribute}
+                missing = (item for item in sampling.items() if item[0] not in given)
+                node.attribute.extend(helper.make_attribute(*item) for item in missing)
+    return model

@@ -1,0 +1,186 @@
+"""ONNX -> Graph, in one walk.
+
+Every node that is not constant enters the graph, natively or carried. The carried nodes that only
+served a native one, such as the shape arithmetic of a Reshape, are then unused and drop out.
+"""
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from edgeopt.errors import EdgeoptError
+from edgeopt.formats.onnx import ports
+from edgeopt.formats.onnx.carried import (
+    CarriedNode,
+    OnnxOrigin,
+    names_defined_inside,
+    names_read,
+    node_name,
+)
+from edgeopt.formats.onnx.evaluation import evaluate
+from edgeopt.formats.onnx.idioms import recognise_idioms
+from edgeopt.formats.onnx.inference import Inference, OnlyBatchOne
+from edgeopt.formats.onnx.layers import READERS, Reading
+from edgeopt.formats.onnx.layers.movement import RESHAPES
+from edgeopt.formats.onnx.preparing import Prepared, opsets_of
+from edgeopt.formats.onnx.rows import on_base
+from edgeopt.formats.onnx.values import Call, Carry, Value, require
+from edgeopt.formats.source import InputShapes
+from edgeopt.graph.graph import Graph, Tensor
+from edgeopt.graph.ops import Add, Concat, Multiply, Op, Opaque, Pad, Reshape, Transpose
+
+_HEADER = ("doc_string", "domain", "model_version")
+
+
+def read_onnx(prepared: Prepared, input_shapes: InputShapes | None) -> tuple[Graph, dict[str, str]]:
+    """The graph and, for each native node, the source's name for the tensor that it reads."""
+    try:
+        return _Reader(prepared).read(ports.input_values(prepared.inputs, input_shapes))
+    except OnlyBatchOne:
+        return _Reader(prepared).read(ports.input_values(prepared.inputs, input_shapes, batch=1))
+
+
+class _Reader:
+    def __init__(self, prepared: Prepared) -> None:
+        self.model, self.declared_inputs = prepared.model, prepared.inputs
+        self.opsets, self.inference = opsets_of(self.model), Inference(self.model)
+        self.values = {name: Value.of_constant(name, a) for name, a in prepared.constants.items()}
+        self.graph = Graph()
+        self.operand_names: dict[Op, str] = {}
+        self.used = {port.name for port in self.model.graph.output}
+
+    def read(self, inputs: list[Value]) -> tuple[Graph, dict[str, str]]:
+        for value in inputs:
+            value.tensor = self.graph.add_input(value.name, value.shape, value.dtype)
+            self.values[value.name] = value
+        needed = []
+        for node in reversed(self.model.graph.node):
+            if not self.used.isdisjoint(node.output):
+                needed.append((node, names_read(node)))
+                self.used.update(needed[-1][1])
+        for node, names in reversed(needed):
+            self._read_node(node, [self.values[name] for name in names])
+        for port in self.model.graph.output:
+            self.graph.outputs[port.name] = self._output(self.values[port.name])
+        graph = recognise_idioms(self.graph.rewritten())
+        graph.origin["onnx"] = self._origin(graph)
+        return graph, {
+            n.name: self.operand_names[n.op] for n in graph if n.op in self.operand_names
+        }
+
+    def _read_node(self, node: onnx.NodeProto, reads: list[Value]) -> None:
+        call = Call(node, [self.values[name] if name else None for name in node.input])
+        self.values.update((value.name, value) for value in call.outputs)
+        self.inference.infer(call, reads)
+        for value in call.outputs:
+            value.refuse_if_huge()
+        evaluate(call, self.opsets)
+        if all(value.constant is not None for value in call.outputs):
+            return
+        try:
+            readings = self._readings(call)
+        except Carry:
+            self._carry(call, reads)
+            if call.kind in RESHAPES and call.output.native:
+                source = call.operand().base or call.operand()
+                call.output.base = source if source.native else None
+            return
+        for output, reading in zip(call.outputs, readings, strict=False):
+            self._apply(call, reading, output)
+            if twin := on_base(reading):
+                output.base = Value(f"{output.name}/base", dims=twin.operands[0].dims)
+                self._apply(call, twin, output.base)
+
+    def _readings(self, call: Call) -> list[Reading]:
+        require(call.kind in READERS)
+        found = READERS[call.kind](call)
+        readings = found if isinstance(found, list) else [found]
+        require(call.node.output[0])
+        require(self.used.isdisjoint(value.name for value in call.outputs[len(readings) :]))
+        require(call.nothing_ignored(self.opsets[""]))
+        return readings
+
+    def _apply(self, call: Call, reading: Reading, output: Value) -> None:
+        name = _layer_name(call)
+        tensor, *others = map(_tensor, reading.operands)
+        helpers = (Transpose, Pad, Reshape)
+        main = min(reading.ops, key=lambda op: isinstance(op, helpers), default=None)
+        for op in reading.ops:
+            taken = len(others) if isinstance(op, Concat) else isinstance(op, Add | Multiply)
+            wish = name if op is main else f"{name}/{op.kind.lower()}"
+            tensor = self.graph.add(wish, op, tensor, *others[:taken])
+            assert tensor.producer
+            # Unused nodes must not use names up; repeats are numbered once those have gone.
+            tensor.producer.name, others = wish, others[taken:]
+            self.operand_names[op] = call.node.input[0]
+        if any(size is not None and size < 1 for size in tensor.shape):
+            raise call.unusable("its input is smaller than its window; check --input-shape.")
+        names = dict(enumerate(output.dims or ()))
+        if len(reading.operands) == 1:
+            # ONNX loses names that we know to be kept: the batch's, or all of them.
+            kept = reading.operands[0].known_dims()
+            names.update(enumerate(kept[:1] if reading.ops else kept))
+        dims = (n or names.get(axis) or output.free(axis) for axis, n in enumerate(tensor.shape))
+        output.tensor = tensor
+        output.declare(helper.np_dtype_to_tensor_dtype(np.dtype(tensor.dtype)), tuple(dims))
+
+    def _carry(self, call: Call, reads: list[Value]) -> None:
+        constants = {value.name: value.constant for value in reads if value.constant is not None}
+        data = [value for value in reads if value.constant is None]
+        payload = CarriedNode(call.node, [value.name for value in data], constants)
+        count = sum(array.size for array in constants.values() if array.size > 1)
+        op = Opaque("onnx", call.node.op_type, payload, count, _table_rows(call))
+        outputs = [Tensor(value.shape, value.dtype) for value in call.outputs]
+        name = _layer_name(call)
+        self.graph.add_node(name, op, [_tensor(value) for value in data], outputs).name = name
+        for value, tensor in zip(call.outputs, outputs, strict=True):
+            value.tensor = tensor
+
+    def _output(self, value: Value) -> Tensor:
+        if value.type.WhichOneof("value") not in (None, "tensor_type"):
+            raise EdgeoptError(
+                f"output '{value.name}' is not a tensor; export the model with tensor outputs "
+                "(zipmap=False in skl2onnx)."
+            )
+        if value.constant is None:
+            return _tensor(value)
+        call = Call(helper.make_node("Identity", [value.name], [value.name]), [value])
+        call.output.adopt(value.type)
+        self._carry(call, [value])
+        return _tensor(call.output)
+
+    def _origin(self, graph: Graph) -> OnnxOrigin:
+        model = self.model
+        declared = (*self.declared_inputs, *model.graph.output)
+        narrowed = any(
+            ports.declared_shape(port) != graph.inputs[port.name].shape
+            for port in self.declared_inputs
+        )
+        carried = (node.op.payload.node for node in graph if isinstance(node.op, Opaque))
+        return OnnxOrigin(
+            self.opsets,
+            {entry.key: entry.value for entry in model.metadata_props},
+            {p.name: ports.completed(p, self.values[p.name], narrowed) for p in declared},
+            {name for node in carried for name in names_defined_inside(node)},
+            {field: getattr(model, field) for field in _HEADER if model.HasField(field)},
+        )
+
+
+def _tensor(value: Value) -> Tensor:
+    assert value.tensor
+    return value.tensor
+
+
+def _layer_name(call: Call) -> str:
+    """PyTorch's newer exporter only numbers its nodes, but names weights after their module."""
+    if call.node.name.startswith("node_"):
+        for value in filter(None, call.inputs):
+            if value.constant is not None and value.name.endswith(".weight"):
+                return value.name.removesuffix(".weight")
+    return node_name(call.node)
+
+
+def _table_rows(call: Call) -> int | None:
+    if call.kind != "Gather" or call.operand().constant is None:
+        return None
+    return call.operand().shape[call.attribute("axis", 0)]

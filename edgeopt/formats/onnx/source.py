@@ -1,0 +1,34 @@
+"""An ONNX model as a source for export."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from edgeopt.formats.onnx.loading import load
+from edgeopt.formats.onnx.oracle import Tap, run_source
+from edgeopt.formats.onnx.preparing import prepare
+from edgeopt.formats.onnx.reader import read_onnx
+from edgeopt.formats.source import InputShapes, Source
+from edgeopt.runtimes.base import Spec
+
+
+class OnnxSource(Source):
+    def __init__(
+        self, model: Path | onnx.ModelProto, input_shapes: InputShapes | None = None
+    ) -> None:
+        self._model = model
+        prepared = prepare(load(model))
+        self.graph, operands = read_onnx(prepared, input_shapes)
+        self._taps = {
+            name: Tap(prepared.stand_ins.get(operand, operand), self.graph[name].input.shape)
+            for name, operand in operands.items()
+        }
+        self._specs = [Spec(n, t.shape, np.dtype(t.dtype)) for n, t in self.graph.inputs.items()]
+
+    def run(
+        self, inputs: Sequence[np.ndarray], taps: Sequence[str], *, precise: bool = False
+    ) -> list[np.ndarray]:
+        tapped = [self._taps[name] for name in taps]
+        return run_source(self._model, self._specs, inputs, tapped, precise)

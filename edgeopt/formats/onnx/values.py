@@ -1,0 +1,211 @@
+"""What the reader knows about each of the source's tensors and nodes."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from edgeopt.errors import EdgeoptError
+from edgeopt.formats.onnx.carried import label
+from edgeopt.graph.graph import Tensor
+from edgeopt.graph.maps import Shape
+
+# A size, or the name of a free one. Equal names are equal sizes.
+Dim = int | str
+Dims = tuple[Dim, ...]
+BATCH = "batch"
+
+# More than any tensor of a model for a small device, and cheap for a bad file to declare.
+MOST_ELEMENTS = 1 << 28
+
+
+class Carry(Exception):
+    """The node has no exact native form, so it is carried."""
+
+
+def require(condition: object) -> None:
+    if not condition:
+        raise Carry
+
+
+def fixed_count(dims: Dims | Shape) -> int:
+    """The product of the sizes that are known."""
+    return math.prod(dim for dim in dims if isinstance(dim, int))
+
+
+@dataclass(eq=False)
+class Value:
+    """`dims` is None where the rank is unknown, or this is not a tensor.
+
+    `sizes` is the content of a shape that is only partly known. `base` holds the same elements in
+    the same order, but with the batch as its first axis, where this tensor has merged it away.
+    """
+
+    name: str
+    type: onnx.TypeProto = field(default_factory=onnx.TypeProto)
+    dims: Dims | None = None
+    constant: np.ndarray | None = None
+    sizes: np.ndarray | None = None
+    tensor: Tensor | None = None
+    base: "Value | None" = None
+    producer: "Call | None" = None
+
+    @classmethod
+    def of_constant(cls, name: str, array: np.ndarray) -> "Value":
+        value = cls(name)
+        value.hold(array)
+        return value
+
+    def hold(self, array: np.ndarray) -> None:
+        self.constant = array
+        self.declare(helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
+
+    def declare(self, element: int, dims: Dims | None) -> None:
+        self.type, self.dims = helper.make_tensor_type_proto(element, dims), dims
+
+    def adopt(self, declared: onnx.TypeProto) -> None:
+        """Takes a type from ONNX, naming its nameless dimensions."""
+        self.type = declared
+        if declared.tensor_type.HasField("shape"):
+            dims = (
+                dim.dim_value
+                if dim.HasField("dim_value") and dim.dim_value >= 0
+                else dim.dim_param or self.free(axis)
+                for axis, dim in enumerate(declared.tensor_type.shape.dim)
+            )
+            self.declare(self.element, tuple(dims))
+
+    def free(self, axis: int) -> str:
+        return f"{self.name}.shape[{axis}]"
+
+    @property
+    def element(self) -> int:
+        return self.type.tensor_type.elem_type
+
+    @property
+    def dtype(self) -> str:
+        known = self.element in helper.get_all_tensor_dtypes()
+        return helper.tensor_dtype_to_np_dtype(self.element).name if known else "object"
+
+    @property
+    def shape(self) -> Shape:
+        dims = (BATCH,) if self.dims is None else self.dims
+        return tuple(dim if isinstance(dim, int) else None for dim in dims)
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def fixed(self) -> bool:
+        return None not in self.shape
+
+    @property
+    def batched(self) -> bool:
+        """Whether this is data, of known rank and with a first axis to leave alone."""
+        return self.constant is None and bool(self.dims) and 0 not in self.shape
+
+    @property
+    def native(self) -> bool:
+        return self.batched and self.element == onnx.TensorProto.FLOAT
+
+    def known_dims(self) -> Dims:
+        if self.dims is None:
+            raise Carry
+        return self.dims
+
+    def made_by(self, op_type: str) -> "Call | None":
+        return self.producer if self.producer and self.producer.kind == op_type else None
+
+    def refuse_if_huge(self) -> None:
+        if fixed_count(self.shape) > MOST_ELEMENTS:
+            shown = "x".join(str(size or "?") for size in self.shape)
+            raise EdgeoptError(f"tensor '{self.name}' is {shown}, too large to run and verify.")
+
+
+class Call:
+    """A node with its operands. It notes which attributes were read, so that none is ignored."""
+
+    def __init__(self, node: onnx.NodeProto, inputs: list[Value | None]) -> None:
+        self.node, self.inputs = node, inputs
+        self.kind = f"{node.domain}.{node.op_type}" if node.domain else node.op_type
+        self.outputs = [Value(name, producer=self) for name in node.output if name]
+        self._attributes = {attribute.name: attribute for attribute in node.attribute}
+        self._unread = set(self._attributes)
+
+    @property
+    def output(self) -> Value:
+        return self.outputs[0]
+
+    def attribute(self, name: str, default: Any = None) -> Any:
+        self._unread.discard(name)
+        if name not in self._attributes:
+            return default
+        value = helper.get_attribute_value(self._attributes[name])
+        return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+    def ignore(self, *names: str) -> None:
+        """For attributes that cannot change the result here."""
+        self._unread.difference_update(names)
+
+    def nothing_ignored(self, opset: int) -> bool:
+        """Whether every attribute that was not read holds its default."""
+        if not self._unread:
+            return True
+        known = onnx.defs.get_schema(self.kind, opset).attributes
+        return all(
+            name in known
+            and known[name].default_value.type
+            and helper.get_attribute_value(known[name].default_value)
+            == helper.get_attribute_value(self._attributes[name])
+            for name in self._unread
+        )
+
+    def given(self, index: int) -> bool:
+        return index < len(self.inputs) and self.inputs[index] is not None
+
+    def operand(self, index: int = 0) -> Value:
+        value = self.inputs[index] if index < len(self.inputs) else None
+        if value is None:
+            raise Carry
+        return value
+
+    def operands(self) -> list[Value]:
+        return [self.operand(index) for index in range(len(self.inputs))]
+
+    def data(self, index: int = 0) -> Value:
+        value = self.operand(index)
+        require(value.native)
+        return value
+
+    def constant(self, index: int, default: Any = None) -> np.ndarray:
+        if default is not None and not self.given(index):
+            return np.asarray(default)
+        array = self.operand(index).constant
+        if array is None:
+            raise Carry
+        return array
+
+    def integers(self, index: int, default: Any = None) -> list[int]:
+        return self.constant(index, default).ravel().tolist()
+
+    def weights(self, index: int, default: Any = None) -> np.ndarray:
+        array = self.constant(index, default)
+        require(array.size)
+        if not np.isfinite([array.min(), array.max()]).all():
+            raise EdgeoptError(
+                f"{label(self.node)} has NaN or infinite weights; export an earlier checkpoint."
+            )
+        return array
+
+    def axis(self, axis: int) -> int:
+        """An axis of the first operand, counted from the front; never the batch."""
+        rank = self.operand().rank
+        require(-rank < axis < rank and axis)
+        return axis % rank
+
+    def unusable(self, why: str) -> EdgeoptError:
+        return EdgeoptError(f"{label(self.node)} cannot run: {why}")
