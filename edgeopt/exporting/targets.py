@@ -48,7 +48,11 @@ def _carried_from(graph: Graph) -> str | None:
 
 def _refuse_carried_onnx(graph: Graph) -> None:
     if _carried_from(graph) == "onnx":
-        raise UnsupportedError(f"{graph.carried()[0]} is an ONNX operator that only ONNX can hold.")
+        free = any(None in tensor.shape[1:] for tensor in graph.inputs.values())
+        hint = "; if it only computes sizes, --input-shape removes it" if free else ""
+        raise UnsupportedError(
+            f"{graph.carried()[0]} is an ONNX operator that only ONNX can hold{hint}."
+        )
 
 
 class TFLiteTarget(Target):
