@@ -79,6 +79,7 @@ def _session(
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 4  # failures arrive as exceptions
+    onnxruntime.set_default_logger_severity(3)  # some kernels warn outside the session's log
     options.optimized_model_filepath = save_as
     if not optimise:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
