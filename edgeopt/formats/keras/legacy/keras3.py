@@ -1,0 +1,74 @@
+"""Keras 3's own files go to its own loader, past that loader's traps."""
+
+import json
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import h5py
+import keras
+
+from edgeopt.formats.keras.legacy import layers  # noqa: F401  (files that we wrote name these)
+from edgeopt.formats.keras.legacy.custom import is_keras, unknown_object
+from edgeopt.formats.keras.legacy.stored import Stored
+
+
+def load(stored: Stored, custom: dict[str, Any], trust: bool) -> keras.Model:
+    _require_known(stored, custom)
+    path = stored.source.resolve()
+    suffix = ".h5" if stored.container == "hdf5" else ".keras"
+    patched = stored.container == "hdf5" and _protect_axes(stored)
+    with tempfile.TemporaryDirectory() as scratch:
+        if path.is_file() and (patched or path.suffix != suffix):  # Keras goes by the suffix
+            path = shutil.copyfile(path, Path(scratch, "model" + suffix))
+        if patched:
+            with h5py.File(path, "r+") as file:
+                file.attrs["model_config"] = json.dumps(stored.config)
+        model = keras.saving.load_model(path, custom, compile=False, safe_mode=not trust)
+    # From HDF5, a Normalization inside a nested model would keep its initial statistics.
+    for layer in model._flatten_layers():
+        if isinstance(layer, keras.layers.Normalization):
+            layer.finalize_state()
+    return model
+
+
+def _require_known(stored: Stored, custom: dict[str, Any]) -> None:
+    """Name what is missing, and leave Keras no other package to import on the file's word."""
+    for entry, layer in stored.entries():
+        kind = entry.get("class_name")
+        if not isinstance(kind, str) or "config" not in entry:
+            continue
+        if kind == "function":
+            name = str(entry["config"])
+            built_in = entry.get("module") == "builtins" and hasattr(keras.activations, name)
+        elif "module" in entry:
+            name, built_in = entry.get("registered_name") or kind, False
+        else:  # HDF5 names no modules; there only layers are checked
+            name = kind
+            built_in = "inbound_nodes" not in entry or kind == "Functional"
+            built_in = built_in or hasattr(keras.layers, kind) or hasattr(keras.models, kind)
+        if built_in or is_keras(entry.get("module")):
+            continue
+        known = {**keras.saving.get_custom_objects(), **custom}
+        # Up to Keras 3.6, functions were saved without their package.
+        if not keras.saving.get_registered_object(name, custom) and not (
+            kind == "function" and any(key.endswith(f">{name}") for key in known)
+        ):
+            raise unknown_object(f"{name} (layer '{layer}')")
+
+
+def _protect_axes(stored: Stored) -> bool:
+    """Keras' HDF5 reader silently drops an `axis` of several values, unless a module is named."""
+    entries = [
+        entry
+        for entry, _ in stored.entries()
+        if isinstance(entry.get("config"), dict)
+        and isinstance(entry["config"].get("axis"), list)
+        and len(entry["config"]["axis"]) != 1
+    ]
+    for entry in entries:
+        entry.setdefault("module", "keras.layers")
+        if not hasattr(keras.layers, entry["class_name"]):
+            entry.setdefault("registered_name", entry["class_name"])
+    return bool(entries)

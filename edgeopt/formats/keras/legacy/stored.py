@@ -1,0 +1,172 @@
+"""What a saved model holds, found out without importing Keras."""
+
+import json
+import math
+import zipfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import h5py
+from google.protobuf import empty_pb2, unknown_fields
+
+from edgeopt.errors import EdgeoptError, brief
+from edgeopt.files import require_kind
+
+WEIGHTS_MEMBER = "model.weights.h5"
+MAX_CONFIG_BYTES = 64 << 20  # about 50,000 layers
+MAX_CONFIG_DEPTH = 200  # about 60 models inside each other
+_MAX_UNPACKING_RATIO = 100
+
+_WANTED = "a Keras model (.keras, .h5 or a SavedModel folder)"
+
+
+@dataclass(frozen=True)
+class Stored:
+    source: Any  # a path, or a tf_keras model
+    container: Literal["archive", "hdf5", "savedmodel", "memory"]
+    config: dict[str, Any]
+    version: str  # of the Keras that wrote it
+    size: float  # in bytes
+    backend: str = "tensorflow"
+
+    @property
+    def label(self) -> str:
+        return f"model '{self.source.name}'" if self.container == "memory" else str(self.source)
+
+    def entries(self) -> Iterator[tuple[dict[str, Any], str]]:
+        """Every dict in the config, with the name of the innermost layer that holds it."""
+        pending: list[tuple[Any, str, int]] = [(self.config, "", 0)]
+        while pending:
+            value, owner, depth = pending.pop()
+            if depth > MAX_CONFIG_DEPTH:
+                raise EdgeoptError(
+                    f"{self.label} nests more than {MAX_CONFIG_DEPTH} levels deep; "
+                    "save it with fewer models inside each other."
+                )
+            if isinstance(value, dict):
+                if isinstance(value.get("config"), dict):
+                    owner = str(value["config"].get("name", owner))
+                yield value, owner
+                # Losses and optimisers play no part in inference.
+                value = [item for key, item in value.items() if key != "compile_config"]
+            pending += [(item, owner, depth + 1) for item in value if isinstance(item, dict | list)]
+
+
+def describe_file(path: Path) -> Stored:
+    """Formats are told by content, as Keras up to 2.12 wrote HDF5 into `.keras` files."""
+    readers = {"zip": _describe_zip, "hdf5": _describe_hdf5, "folder": _describe_folder}
+    reader = readers[require_kind(path, readers, _WANTED)]
+    try:
+        stored = reader(path)
+        if not isinstance(stored.config, dict) or "class_name" not in stored.config:
+            raise ValueError("its config describes no model")
+    except EdgeoptError:
+        raise
+    except Exception as error:
+        raise EdgeoptError(
+            f"{path} is truncated or damaged ({brief(error, 120)}); copy or download it again."
+        ) from error
+    if stored.version.startswith(("0.", "1.")):
+        raise EdgeoptError(f"{path} is from Keras 1; open it in Keras 2 and save it again.")
+    for _ in stored.entries():  # checks the depth
+        pass
+    return stored
+
+
+def describe_tf_keras(model: Any) -> Stored:
+    try:
+        config = json.loads(model.to_json())
+    except Exception as error:
+        raise EdgeoptError(
+            f"model '{model.name}' has no config ({brief(error)}); give its layers a get_config()."
+        ) from error
+    return Stored(model, "memory", config, config["keras_version"], math.inf)
+
+
+def text(value: Any) -> str:
+    """An HDF5 attribute, which is bytes or text depending on the h5py that wrote it."""
+    return value.decode() if isinstance(value, bytes) else str(value)
+
+
+def _describe_hdf5(path: Path) -> Stored:
+    with h5py.File(path, "r") as file:
+        if "model_config" not in file.attrs:
+            if {"layer_names", "layer_names0"} & set(file.attrs) or {"vars", "layers"} & set(file):
+                raise EdgeoptError(
+                    f"{path} holds weights only, with no architecture; "
+                    "save the whole model with model.save()."
+                )
+            raise EdgeoptError(f"{path} is an HDF5 file with no model in it; expected {_WANTED}.")
+        weights = file["model_weights"].attrs
+        version = text(file.attrs.get("keras_version", weights.get("keras_version", "1.0")))
+        backend = text(file.attrs.get("backend", "tensorflow"))
+        config = _parse(path, file.attrs["model_config"])
+    return Stored(path, "hdf5", config, version, path.stat().st_size, backend)
+
+
+def _describe_zip(path: Path) -> Stored:
+    size = path.stat().st_size
+    with zipfile.ZipFile(path) as archive:
+        if "config.json" not in archive.namelist():
+            raise EdgeoptError(
+                f"{path} is a zip archive with no model in it, such as .npz data; "
+                f"expected {_WANTED}."
+            )
+        unpacked = sum(member.file_size for member in archive.infolist())
+        if unpacked > MAX_CONFIG_BYTES + _MAX_UNPACKING_RATIO * size:
+            raise EdgeoptError(
+                f"{path} unpacks to {unpacked >> 20} MB, far more than a model of its size can; "
+                "save it again from Keras."
+            )
+        return _describe_archive(path, zipfile.Path(archive), size)
+
+
+def _describe_archive(path: Path, root: Path | zipfile.Path, size: int) -> Stored:
+    def member(name: str) -> Any:
+        with (root / name).open("rb") as file:
+            return _parse(path, file.read(MAX_CONFIG_BYTES + 1))
+
+    if not (root / WEIGHTS_MEMBER).exists():
+        raise ValueError(f"it has no {WEIGHTS_MEMBER}")
+    version = str(member("metadata.json")["keras_version"])
+    return Stored(path, "archive", member("config.json"), version, size)
+
+
+def _describe_folder(path: Path) -> Stored:
+    if (path / WEIGHTS_MEMBER).is_file():  # what model.save(zipped=False) writes
+        return _describe_archive(path, path, (path / WEIGHTS_MEMBER).stat().st_size)
+    if not (path / "saved_model.pb").is_file():
+        raise EdgeoptError(f"{path} is a folder with no saved_model.pb in it; expected {_WANTED}.")
+    if (path / "keras_metadata.pb").is_file():
+        # SavedMetadata.nodes[0].metadata
+        metadata = _first_field((path / "keras_metadata.pb").read_bytes(), 1, 5)
+    else:
+        # Before TensorFlow 2.5: meta_graphs[0].object_graph_def.nodes[0].user_object.metadata
+        metadata = _first_field((path / "saved_model.pb").read_bytes(), 2, 7, 1, 4, 3)
+    if not metadata:
+        raise EdgeoptError(
+            f"{path} is a SavedModel with no Keras layers in it; give the original .keras file, "
+            "or convert the folder with tf2onnx and give the .onnx file."
+        )
+    config = _parse(path, metadata)
+    size = sum(file.stat().st_size for file in path.glob("variables/*"))
+    return Stored(path, "savedmodel", config, str(config.get("keras_version", "2.4.0")), size)
+
+
+def _first_field(message: bytes, *numbers: int) -> bytes:
+    """A nested protobuf field, by number: its schema would cost the import of TensorFlow."""
+    for number in numbers:
+        fields = unknown_fields.UnknownFieldSet(empty_pb2.Empty.FromString(message))
+        message = next((field.data for field in fields if field.field_number == number), b"")
+    return message
+
+
+def _parse(path: Path, document: str | bytes) -> Any:
+    if len(document) > MAX_CONFIG_BYTES:
+        raise EdgeoptError(
+            f"{path} has a config of over {MAX_CONFIG_BYTES >> 20} MB; "
+            "keep large constants in weights instead."
+        )
+    return json.loads(document)
