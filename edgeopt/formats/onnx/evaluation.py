@@ -5,11 +5,11 @@ positions, so `[batch, 8, 8]` keeps its name for the batch through a Gather or a
 """
 
 import numpy as np
-import onnx
-from onnx import TensorProto, helper
+from onnx import TensorProto
 
 from edgeopt.formats.onnx.carried import subgraphs
 from edgeopt.formats.onnx.preparing import SMALL
+from edgeopt.formats.onnx.single import in_reference
 from edgeopt.formats.onnx.values import Call, Value, fixed_count
 
 _INTEGERS = (TensorProto.INT32, TensorProto.INT64)
@@ -88,13 +88,7 @@ def _hold_sizes(value: Value, sizes: np.ndarray) -> None:
 
 def _run(call: Call, arrays: dict[str, np.ndarray], opsets: dict[str, int]) -> list[np.ndarray]:
     """The outputs, or nothing if ONNX's reference implementation cannot give them."""
-    from onnx.reference import ReferenceEvaluator  # slow to import, and many models need none
-
-    outputs = [helper.make_empty_tensor_value_info(value.name) for value in call.outputs]
-    graph = onnx.GraphProto(node=[call.node], output=outputs)
     try:
-        with np.errstate(all="ignore"):
-            results = ReferenceEvaluator(graph, opsets).run(None, arrays)
+        return in_reference(call.node, arrays, opsets)
     except Exception:  # the node is then carried, and the runtime judges it
         return []
-    return [np.asarray(result) for result in results]

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from itertools import zip_longest
 
 import onnx
 from onnx import helper, numpy_helper
@@ -9,8 +10,8 @@ from onnx import helper, numpy_helper
 from edgeopt.errors import EdgeoptError, brief
 from edgeopt.formats.onnx.evaluation import sizes_in
 from edgeopt.formats.onnx.preparing import SMALL, opsets_of
+from edgeopt.formats.onnx.single import in_runtime
 from edgeopt.formats.onnx.values import BATCH, Call, Dim, Value, fixed_count
-from edgeopt.runtimes.ort import OrtRunner
 
 
 class OnlyBatchOne(Exception):
@@ -29,6 +30,8 @@ class Inference:
                 output.adopt(types.get(output.name, output.type))
         if call.kind == "Reshape":
             _resolve_reshape(call)
+        elif call.kind == "Expand":
+            _resolve_expand(call)
         for output in call.outputs:
             if output.dims is None:
                 self._recall(output)
@@ -36,28 +39,20 @@ class Inference:
     def _types(self, call: Call, reads: list[Value]) -> Mapping[str, onnx.TypeProto]:
         node, types = call.node, {value.name: value.type for value in reads}
         small = {
-            value.name: numpy_helper.from_array(value.constant, value.name)
+            value.name: value.constant
             for value in reads
             if value.constant is not None and value.constant.size <= SMALL
         }
+        data = {name: numpy_helper.from_array(array) for name, array in small.items()}
         try:
             schema = onnx.defs.get_schema(node.op_type, self.opsets[node.domain], node.domain)
             return onnx.shape_inference.infer_node_outputs(
-                schema, node, types, small, opset_imports=self.imports
+                schema, node, types, data, opset_imports=self.imports
             )
         except Exception:  # ONNX Runtime has more operators, and the last word on the rest
-            return self._runtime_types(call, types, small)
-
-    def _runtime_types(
-        self, call: Call, types: dict[str, onnx.TypeProto], small: dict[str, onnx.TensorProto]
-    ) -> dict[str, onnx.TypeProto]:
-        inputs = [helper.make_value_info(*item) for item in types.items() if item[0] not in small]
-        outputs = [helper.make_empty_tensor_value_info(value.name) for value in call.outputs]
-        graph = helper.make_graph([call.node], "one", inputs, outputs, list(small.values()))
-        version = helper.find_min_ir_version_for(self.imports, ignore_unknown=True)
-        model = helper.make_model(graph, opset_imports=self.imports, ir_version=version)
+            types = {name: each for name, each in types.items() if name not in small}
         try:
-            specs = OrtRunner(model.SerializeToString(), optimise=False).outputs
+            specs = in_runtime(node, types, small, self.opsets).outputs
         except EdgeoptError as error:
             raise call.unusable(brief(error.__cause__ or error)) from error
         return {
@@ -74,6 +69,19 @@ class Inference:
             # Its names are not ours, and its batch may date from before that was made free.
             dims = (n if n and axis else value.free(axis) for axis, n in enumerate(value.shape))
             value.declare(value.element, tuple(dims))
+
+
+def _resolve_expand(call: Call) -> None:
+    own, target = call.operand(0).dims, sizes_in(call.operand(1))
+    if own is None or target is None:
+        return
+    pairs = zip_longest(own[::-1], target.ravel()[::-1], fillvalue=1)
+    # Sizes that broadcast are equal unless one is 1, which two free ones might be.
+    dims = [
+        b if a == 1 else a if b in (1, a) or isinstance(a, int) else call.output.free(-back)
+        for back, (a, b) in enumerate(pairs, 1)
+    ]
+    call.output.declare(call.output.element, tuple(dims[::-1]))
 
 
 def _resolve_reshape(call: Call) -> None:
@@ -94,7 +102,7 @@ def _resolve_reshape(call: Call) -> None:
         if len(unknown) == 1 and not rest:
             if not spare:
                 dims[dims.index(unknown[0])] = ratio
-            elif len(spare) == ratio == 1:
+            elif len(spare) == ratio == 1 and unknown != [BATCH]:
                 dims[dims.index(unknown[0])] = spare[0]
         elif not unknown and spare == [BATCH] and (ratio, rest) == (1, 0):
             raise OnlyBatchOne

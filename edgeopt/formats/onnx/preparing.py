@@ -53,6 +53,7 @@ def prepare(model: onnx.ModelProto) -> Prepared:
     model = inlined(model)
     for node in with_inner_nodes(model.graph.node):
         _refuse_training(node)
+        _rename_retired_sampling(node)
     original = _flattened(model)
     if opsets_of(model)[""] < BASE_OPSET:
         model = _upgraded(model)
@@ -168,6 +169,21 @@ def _refuse_training(node: onnx.NodeProto) -> None:
         # Before opset 14, giving out the statistics was the only sign of training.
         if flagged or any(node.output[1:]):
             raise training_error(node)
+
+
+def _rename_retired_sampling(node: onnx.NodeProto) -> None:
+    """Opset 13 dropped what tf2onnx writes: floor((i + 0.5) / s) is half_pixel rounded half up."""
+    if node.op_type != "Resize":
+        return
+    given = {attribute.name: attribute for attribute in node.attribute}
+    renamed = {
+        "coordinate_transformation_mode": (b"tf_half_pixel_for_nn", b"half_pixel"),
+        "nearest_mode": (b"floor", b"round_prefer_ceil"),
+    }
+    nearest = "mode" not in given or given["mode"].s == b"nearest"
+    if nearest and all(key in given and given[key].s == old for key, (old, _) in renamed.items()):
+        for key, (_, new) in renamed.items():
+            given[key].s = new
 
 
 def _upgraded(model: onnx.ModelProto) -> onnx.ModelProto:

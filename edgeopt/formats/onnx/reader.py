@@ -32,8 +32,10 @@ from edgeopt.graph.ops import Add, Concat, Multiply, Op, Opaque, Pad, Reshape, T
 _HEADER = ("doc_string", "domain", "model_version")
 
 
-def read_onnx(prepared: Prepared, input_shapes: InputShapes | None) -> tuple[Graph, dict[str, str]]:
-    """The graph and, for each native node, the source's name for the tensor that it reads."""
+def read_onnx(
+    prepared: Prepared, input_shapes: InputShapes | None
+) -> tuple[Graph, dict[str, Value]]:
+    """The graph and, for each native node, the source's tensor that it stands on."""
     try:
         return _Reader(prepared).read(ports.input_values(prepared.inputs, input_shapes))
     except OnlyBatchOne:
@@ -46,10 +48,10 @@ class _Reader:
         self.opsets, self.inference = opsets_of(self.model), Inference(self.model)
         self.values = {name: Value.of_constant(name, a) for name, a in prepared.constants.items()}
         self.graph = Graph()
-        self.operand_names: dict[Op, str] = {}
+        self.operands: dict[Op, Value] = {}
         self.used = {port.name for port in self.model.graph.output}
 
-    def read(self, inputs: list[Value]) -> tuple[Graph, dict[str, str]]:
+    def read(self, inputs: list[Value]) -> tuple[Graph, dict[str, Value]]:
         for value in inputs:
             value.tensor = self.graph.add_input(value.name, value.shape, value.dtype)
             self.values[value.name] = value
@@ -64,9 +66,7 @@ class _Reader:
             self.graph.outputs[port.name] = self._output(self.values[port.name])
         graph = recognise_idioms(self.graph.rewritten())
         graph.origin["onnx"] = self._origin(graph)
-        return graph, {
-            n.name: self.operand_names[n.op] for n in graph if n.op in self.operand_names
-        }
+        return graph, {n.name: self.operands[n.op] for n in graph if n.op in self.operands}
 
     def _read_node(self, node: onnx.NodeProto, reads: list[Value]) -> None:
         call = Call(node, [self.values[name] if name else None for name in node.input])
@@ -112,7 +112,7 @@ class _Reader:
             assert tensor.producer
             # Unused nodes must not use names up; repeats are numbered once those have gone.
             tensor.producer.name, others = wish, others[taken:]
-            self.operand_names[op] = call.node.input[0]
+            self.operands[op] = call.operand()
         if any(size is not None and size < 1 for size in tensor.shape):
             raise call.unusable("its input is smaller than its window; check --input-shape.")
         names = dict(enumerate(output.dims or ()))

@@ -21,11 +21,18 @@ class OnnxSource(Source):
         self._model = model
         prepared = prepare(load(model))
         self.graph, operands = read_onnx(prepared, input_shapes)
-        self._taps = {
-            name: Tap(prepared.stand_ins.get(operand, operand), self.graph[name].input.shape)
-            for name, operand in operands.items()
-        }
+        self._taps = {}
+        for name, operand in operands.items():
+            tap = Tap(
+                prepared.stand_ins.get(operand.name, operand.name), self.graph[name].input.shape
+            )
+            # A tensor that the source holds in another shape can only be given a fixed one.
+            if tap == (operand.name, operand.shape) or None not in tap.shape[1:]:
+                self._taps[name] = tap
         self._specs = [Spec(n, t.shape, np.dtype(t.dtype)) for n, t in self.graph.inputs.items()]
+
+    def can_tap(self, node: str) -> bool:
+        return node in self._taps
 
     def run(
         self, inputs: Sequence[np.ndarray], taps: Sequence[str], *, precise: bool = False

@@ -12,6 +12,7 @@ from edgeopt.errors import EdgeoptError
 from edgeopt.formats.onnx.carried import label
 from edgeopt.graph.graph import Tensor
 from edgeopt.graph.maps import Shape
+from edgeopt.graph.ops import Opaque
 
 # A size, or the name of a free one. Equal names are equal sizes.
 Dim = int | str
@@ -77,6 +78,14 @@ class Value:
                 for axis, dim in enumerate(declared.tensor_type.shape.dim)
             )
             self.declare(self.element, tuple(dims))
+
+    def learn(self, axis: int, size: int) -> None:
+        """Fixes a size that was lost in a carried node, and that a reader of it reveals."""
+        tensor, dims = self.tensor, self.known_dims()
+        carried = tensor and tensor.producer and isinstance(tensor.producer.op, Opaque)
+        if tensor and carried and isinstance(dims[axis], str):
+            self.declare(self.element, (*dims[:axis], size, *dims[axis + 1 :]))
+            tensor.shape = self.shape
 
     def free(self, axis: int) -> str:
         return f"{self.name}.shape[{axis}]"

@@ -20,7 +20,9 @@ def per_sample(array: np.ndarray, source: Value) -> np.ndarray:
 def _batch_norm(call: Call) -> Reading:
     source = call.data()
     vectors = [call.weights(index) for index in range(1, 5)]
-    require(source.rank > 1 and all(each.shape == source.shape[1:2] for each in vectors))
+    require(source.rank > 1)
+    source.learn(1, vectors[0].size)
+    require(all(each.shape == source.shape[1:2] for each in vectors))
     gamma, beta, mean, variance = (along(each, (1,), source.rank) for each in vectors)
     variance = variance + call.attribute("epsilon", 1e-5)
     call.ignore("momentum")

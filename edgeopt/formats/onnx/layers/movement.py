@@ -48,18 +48,21 @@ def _repeat(call: Call) -> Reading:
     tile = (transpose or call).operand().made_by("Tile")
     if not tile:
         raise Carry
-    source, new = tile.data(), call.output.known_dims()
-    order = permutation(transpose).order if transpose else tuple(range(source.rank))
-    require(len(tile.integers(1)) == source.rank == len(new) + 1 and len(new) in (3, 4))
-    repeats = [tile.integers(1)[axis] for axis in order]
-    dims = [source.known_dims()[axis] for axis in order]
+    widened, new, repeats = tile.data(), call.output.known_dims(), tile.integers(1)
+    if not widened.producer or widened.producer.kind not in RESHAPES:
+        raise Carry
+    source, dims = widened.producer.data(), list(widened.known_dims())
+    require(len(repeats) == len(dims) == len(new) + 1 and len(new) in (3, 4))
     tiled = int(np.argmax(repeats))
-    require(repeats.count(1) == len(new) and 1 < tiled < len(new) and dims.pop(tiled) == 1)
-    require(all(dims[axis] == new[axis] for axis in range(len(new)) if axis != tiled - 1))
-    sample = tuple(dim if isinstance(dim, int) else None for dim in dims[1:])
-    factors = tuple(repeats[tiled] if axis == tiled - 1 else 1 for axis in range(1, len(new) - 1))
+    require(repeats.count(1) == len(new) and dims.pop(tiled) == 1 and tuple(dims) == source.dims)
+    order = permutation(transpose).order if transpose else range(widened.rank)
+    grown = order.index(tiled) - 1
+    order = tuple(axis - (axis > tiled) for axis in order if axis != tiled)
+    require(0 < grown < len(new) - 1)
+    require(all(dims[axis] == new[place] for place, axis in enumerate(order) if place != grown))
+    factors = tuple(repeats[tiled] if axis == grown else 1 for axis in range(1, len(new) - 1))
     moved: list[Op] = [Transpose(order)] if transpose else []
-    return Reading([source], [*moved, Reshape(sample), Upsample(factors)])
+    return Reading([source], [*moved, Upsample(factors)])
 
 
 @reads("Concat")
@@ -104,6 +107,21 @@ def _split(call: Call) -> list[Reading]:
         Reading([source], _slicing(source, {axis: slice(end - length, end)}))
         for length, end in zip(lengths, accumulate(lengths), strict=True)
     ]
+
+
+@reads("SequenceAt")
+def _piece(call: Call) -> Reading:
+    """`chunk` and `split`, from PyTorch's newer exporter."""
+    split = call.operand().made_by("SplitToSequence")
+    if not split:
+        raise Carry
+    source, axis, lengths = split.data(), split.axis(split.attribute("axis", 0)), split.constant(1)
+    size, (index,) = source.shape[axis] or 0, call.integers(1)
+    require(size and lengths.size and lengths.min() > 0)
+    ends = np.cumsum(lengths).tolist() if lengths.ndim else [*range(0, size, lengths)[1:], size]
+    require(-len(ends) <= index < len(ends))
+    part = slice([0, *ends[:-1]][index], ends[index])
+    return Reading([source], _slicing(source, {axis: part}))
 
 
 @reads("Gather")

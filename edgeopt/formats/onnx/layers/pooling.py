@@ -11,7 +11,6 @@ from edgeopt.graph.window import Pads, Window
 # (coordinates, rounding) with which a whole factor simply repeats each pixel.
 _REPEATING = {
     ("asymmetric", "floor"),
-    ("tf_half_pixel_for_nn", "floor"),
     ("half_pixel", "round_prefer_floor"),
     ("half_pixel", "round_prefer_ceil"),
 }
