@@ -40,8 +40,6 @@ _SAME_WITH_MASK = (
     keras.layers.LayerNormalization,
     keras.layers.ReLU,
     keras.layers.RNN,
-    keras.layers.SpatialDropout1D,
-    keras.layers.TimeDistributed,
 )
 
 
@@ -178,14 +176,26 @@ def _call(layer: keras.Layer, first: Any, keywords: dict[str, Any]) -> Any:
     is_recurrent = isinstance(layer, keras.layers.RNN | keras.layers.Bidirectional)
     if is_recurrent and isinstance(first, list):
         first, *keywords["initial_state"] = first
-    inner = layer.layer if isinstance(layer, keras.layers.TimeDistributed) else layer
-    if not isinstance(inner, _SAME_WITH_MASK):
+    # Keras 2 handed the mask on with a returned sequence, and Keras 3 may drop it.
+    loses_mask = is_recurrent and layer.return_sequences and not layer.supports_masking
+    if loses_mask or not isinstance(layer, _SAME_WITH_MASK):
         _refuse_mask(first, keywords)
-    return layer(first, **keywords)
+    result = layer(first, **keywords)
+    # A mask leaves a nested model when it runs, but not on the symbolic tensors that we check.
+    for outer, inner in zip(
+        keras.tree.flatten(result), getattr(layer, "outputs", ()), strict=False
+    ):
+        if _is_masked(inner):
+            outer._keras_mask = inner._keras_mask
+    return result
+
+
+def _is_masked(value: Any) -> bool:
+    return getattr(value, "_keras_mask", None) is not None
 
 
 def _refuse_mask(*arguments: Any) -> None:
-    if any(getattr(x, "_keras_mask", None) is not None for x in keras.tree.flatten(arguments)):
+    if any(map(_is_masked, keras.tree.flatten(arguments))):
         raise untranslatable("a masked input")
 
 

@@ -82,7 +82,7 @@ def same_roles(part: Part, weights: Sequence[NamedWeight]) -> bool:
 
 
 def assign_by_name(part: Part, weights: Sequence[NamedWeight]) -> None:
-    """Fill one layer. Order decides only among namesakes, or where a custom layer's names differ."""
+    """Fill one layer. Order decides only among namesakes, or if a custom layer's names differ."""
     variables = part.variables
     if same_roles(part, weights):
         variables = sorted(variables, key=lambda variable: role(variable.name))

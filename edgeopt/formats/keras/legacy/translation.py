@@ -33,6 +33,7 @@ _ACTIVATIONS = {
 _IDLE = {
     "BatchNormalization": ("fused", "synchronized"),
     "Embedding": ("input_length",),
+    "SpatialDropout.D": ("noise_shape",),
     "MultiHeadAttention": ("query_shape", "key_shape", "value_shape"),
     "(Simple)?RNN(Cell)?|(LSTM|GRU)(Cell)?": ("implementation", "input_dim", "input_length"),
 }
@@ -70,7 +71,7 @@ class Translator:
         # A frozen layer is frozen again once its weights are in.
         for key in ("batch_input_shape", "trainable"):
             options.pop(key, None)
-        options["name"] = name or options.get("name", kind).replace("/", "_")
+        options["name"] = name or str(options.get("name", kind)).replace("/", "_")
         options["dtype"] = dtype_name(options.get("dtype"))
         if own_class := self._users(entry.get("registered_name"), kind):
             return self._custom_layer(own_class, options)
@@ -90,7 +91,7 @@ class Translator:
         return None
 
     def _custom_layer(self, own_class: Any, options: Options) -> keras.Layer:
-        if not (inspect.isclass(own_class) and issubclass(own_class, keras.Layer)):
+        if keras.Layer not in getattr(own_class, "__mro__", ()):
             raise EdgeoptError(
                 f"{own_class.__name__} in --custom-objects must derive from Keras 3's keras.Layer."
             )
