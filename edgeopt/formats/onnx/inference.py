@@ -32,6 +32,8 @@ class Inference:
             _resolve_reshape(call)
         elif call.kind == "Expand":
             _resolve_expand(call)
+        elif call.kind == "Tile":
+            _resolve_tile(call)
         for output in call.outputs:
             if output.dims is None:
                 self._recall(output)
@@ -69,6 +71,14 @@ class Inference:
             # Its names are not ours, and its batch may date from before that was made free.
             dims = (n if n and axis else value.free(axis) for axis, n in enumerate(value.shape))
             value.declare(value.element, tuple(dims))
+
+
+def _resolve_tile(call: Call) -> None:
+    """Keeps the names of the dimensions that are not repeated."""
+    own, new, repeats = call.operand(0).dims, call.output.dims, call.operand(1).constant
+    if own and new and repeats is not None and len(own) == len(new) == repeats.size:
+        dims = (a if n == 1 else b for a, b, n in zip(own, new, repeats.flat, strict=True))
+        call.output.declare(call.output.element, tuple(dims))
 
 
 def _resolve_expand(call: Call) -> None:

@@ -1,9 +1,10 @@
 """An ONNX file, with its external data, or the reason why it cannot be read."""
 
 from pathlib import Path
+from typing import Any
 
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 from onnx import external_data_helper
 
 from edgeopt.errors import EdgeoptError, brief
@@ -25,10 +26,32 @@ def load(source: Path | onnx.ModelProto) -> onnx.ModelProto:
     return model
 
 
+def _check_text(model: onnx.ModelProto) -> None:
+    """Protobuf hands over a string that is not UTF-8 as bytes, which would fail anywhere later."""
+    pending: list[Message] = [model]
+    while pending:
+        message = pending.pop()
+        # Listing a tensor's fields would copy its data.
+        if isinstance(message, onnx.TensorProto):
+            texts = [message.name]
+            pending += message.external_data
+        else:
+            texts = []
+            for field, value in message.ListFields():
+                values: Any = [value] if isinstance(value, str | bytes | Message) else value
+                if field.type == field.TYPE_MESSAGE:
+                    pending += values
+                elif field.type == field.TYPE_STRING:
+                    texts += values
+        if not all(isinstance(text, str) for text in texts):
+            raise DecodeError("a name is not text")
+
+
 def _read_file(path: Path, model: onnx.ModelProto) -> None:
     require_kind(path, ["onnx"], "an ONNX model")
     try:
         model.ParseFromString(path.read_bytes())
+        _check_text(model)
     except DecodeError as error:
         raise EdgeoptError(f"{path} is truncated or corrupt; copy or export it again.") from error
     try:

@@ -116,8 +116,9 @@ def _piece(call: Call) -> Reading:
     if not split:
         raise Carry
     source, axis, lengths = split.data(), split.axis(split.attribute("axis", 0)), split.constant(1)
-    size, (index,) = source.shape[axis] or 0, call.integers(1)
-    require(size and lengths.size and lengths.min() > 0)
+    size, position = source.shape[axis] or 0, call.constant(1)
+    require(size and position.size == 1 and lengths.size and lengths.min() > 0)
+    index = position.item()
     ends = np.cumsum(lengths).tolist() if lengths.ndim else [*range(0, size, lengths)[1:], size]
     require(-len(ends) <= index < len(ends))
     part = slice([0, *ends[:-1]][index], ends[index])
