@@ -68,10 +68,27 @@ def convert(model, target: Path) -> None:
         import onnxslim
 
         if not isinstance(model, Path):
-            model([np.zeros([size or 32 for size in (1, *x.shape[1:])]) for x in model.inputs][0])
+            model = _with_rescaling(model)
+            model(np.zeros([size or 32 for size in (1, *model.inputs[0].shape[1:])]))
             model.export(target, format="onnx")
             model = target
         onnxslim.slim(str(model), str(target))
+
+
+def _with_rescaling(model):
+    """Keras' ONNX export turns a Normalization's statistics into inputs of the file.
+
+    The same two operations written as a Rescaling come out right.
+    """
+    import keras
+
+    def replaced(layer):
+        if not isinstance(layer, keras.layers.Normalization):
+            return layer
+        scale = 1 / np.sqrt(np.squeeze(layer.variance))
+        return keras.layers.Rescaling(scale.tolist(), (-scale * np.squeeze(layer.mean)).tolist())
+
+    return keras.models.clone_model(model, clone_function=replaced)
 
 
 def geometric_mean(values) -> float:

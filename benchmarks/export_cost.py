@@ -60,7 +60,7 @@ def own_seconds(depth: int, residual: bool) -> float:
 
     from edgeopt.exporting.pipeline import optimise
     from edgeopt.exporting.reading import open_source
-    from edgeopt.exporting.targets import TARGETS
+    from edgeopt.exporting.targets import TARGETS, Settings
     from edgeopt.formats.keras.loading import deep_recursion
     from tests.networks import network
 
@@ -76,7 +76,7 @@ def own_seconds(depth: int, residual: bool) -> float:
         start = time.perf_counter()
         graph, _ = optimise(open_source(model, None, None, False).graph)
         for format in ("tflite", "onnx"):
-            TARGETS[format](fused=True).write(graph, WORK / f"deep.{format}")
+            TARGETS[format](Settings()).write(graph, WORK / f"deep.{format}")
         times.append(time.perf_counter() - start)
     return min(times)
 

@@ -29,7 +29,7 @@ def structures(targets: Targets) -> None:
                 executed = edgeopt.load(file.path.with_stem(who)).executed()
                 left[who, file.format] += executed.bn_ops_in_file
     for kind in ("tflite", "onnx"):
-        text = f"14 structures in {kind} leave 2 ops: {left['ours', kind]} (stock {left['stock', kind]})"
+        text = f"14 structures, {kind}, 2 ops: {left['ours', kind]} (stock {left['stock', kind]})"
         targets.expect(left["ours", kind] == 2, text)
 
 

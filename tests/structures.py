@@ -1,4 +1,4 @@
-"""Fourteen common places for a BN: name -> (input shape, layers, elementwise ops that must stay)."""
+"""Fourteen common places for a BN: name -> (input shape, layers, ops that must stay)."""
 
 from keras.layers import (
     ELU,

@@ -21,6 +21,7 @@ from edgeopt.errors import EdgeoptError, UsageError
 from edgeopt.files import sha256
 from edgeopt.progress import progress_bar
 from edgeopt.runtimes.base import Spec
+from edgeopt.runtimes.compiled import library_of
 from edgeopt.runtimes.ops import Executed
 
 MAX_THREADS = 1024
@@ -67,14 +68,11 @@ def measure(
     """Compares each candidate with the first. `pairs` are further comparisons to make sharp."""
     start, count = perf_counter(), len(candidates)
     pairs = [*pairs, *((index, 0) for index in range(1, count))]
-    orders = [
-        {"label": c.name, "path": str(c.path), "opener": c.opener, "options": {}}
-        for c in candidates
-    ]
-    found = run_job({"task": "inspect", "models": orders, "threads": settings.threads})
-    cores = found["hardware"]["pinned_cores"]
     max_seconds = settings.max_seconds or 8 + count
     with tempfile.TemporaryDirectory(prefix="edgeopt-") as scratch:
+        orders = [_order(c, Path(scratch, f"{at}.library")) for at, c in enumerate(candidates)]
+        found = run_job({"task": "inspect", "models": orders, "threads": settings.threads})
+        cores = found["hardware"]["pinned_cores"]
         models = _prepare(orders, found["models"], settings.data, Path(scratch))
         job = {
             "task": "time",
@@ -88,7 +86,7 @@ def measure(
             samples = gather(
                 lambda seed: run_job({**job, "seed": seed}), count, pairs, max_seconds, advance
             )
-    timings = [_timing(model, samples, index) for index, model in enumerate(models)]
+        timings = [_timing(model, samples, index) for index, model in enumerate(models)]
     notes = list(run_notes(cores, settings.threads, samples.settled(pairs)))
     for timing, model, loads in zip(timings, models, samples.loads, strict=True):
         notes += model_notes(timing, loads, model.specs, settings.data is None)
@@ -104,6 +102,20 @@ def measure(
         versions={"edgeopt": version("edgeopt"), **found["versions"], **runtimes},
         notes=list(dict.fromkeys(notes)),
     )
+
+
+def _order(candidate: Candidate, library: Path) -> dict[str, Any]:
+    """A C file is compiled here, once, and not by every worker."""
+    path, options = Path(candidate.path), {}
+    if path.suffix in (".c", ".h"):
+        library.write_bytes(library_of(path))
+        options["library"] = str(library)
+    return {
+        "label": candidate.name,
+        "path": str(path),
+        "opener": candidate.opener,
+        "options": options,
+    }
 
 
 def _prepare(
@@ -149,7 +161,7 @@ def _timing(model: _Model, samples: Samples, index: int) -> Timing:
         overhead_us=1e6 * float(np.median(overheads)) if overheads else None,
         load_ms=1e3 * float(np.median([load.load for load in loads])),
         first_call_us=1e6 * float(np.median([load.first_call for load in loads])),
-        size_bytes=path.stat().st_size,
+        size_bytes=Path(model.order["options"].get("library", path)).stat().st_size,
         sha256=sha256(path),
         input_shapes=model.shapes,
         loads=len(loads),

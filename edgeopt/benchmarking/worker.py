@@ -35,8 +35,8 @@ def inspect_models(job: Record, open_model: Open) -> Record:
     models = []
     for model in job["models"]:
         runner, _ = open_model(model)
-        options = runner.timing_options()
-        if options:
+        options = {**model["options"], **runner.timing_options()}
+        if options != model["options"]:
             runner, _ = open_model({**model, "options": options})
         models.append(
             {

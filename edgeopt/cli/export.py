@@ -45,12 +45,22 @@ def _model_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.command("fuse-export")
 @click.option("-o", "--output", type=Path, required=True, metavar="DIR", help="Where files go.")
 @click.option(
-    "--format", "formats", metavar="LIST", help="Any of tflite,onnx,keras.  [default: tflite,onnx]"
+    "--format",
+    "formats",
+    metavar="LIST",
+    help="Any of tflite,onnx,keras,c.  [default: tflite,onnx]",
 )
 @click.option("--no-fuse", is_flag=True, help="Keep every BN, as a baseline to measure against.")
 @click.option(
     "--data", metavar="D", help="A data set or file to verify on, instead of seeded inputs."
 )
+@click.option(
+    "--target",
+    default="host",
+    metavar="NAME",
+    help="What C is tuned for: host (default), avx512, avx2, neon, generic or cortex-m.",
+)
+@click.option("--self-test", is_flag=True, help="Add STEM_test.c, which checks C on your board.")
 @_model_options
 @shell
 def fuse_export(no_fuse: bool, **options: Any) -> Outcome:

@@ -9,8 +9,8 @@ from typing import Any
 
 from edgeopt.errors import UnsupportedError, UsageError
 from edgeopt.exporting.reading import Shapes, as_path, is_onnx, open_source
-from edgeopt.exporting.results import ExportedFile, ExportResult, FuseResult, Port
-from edgeopt.exporting.targets import TARGETS, KerasTarget, OnnxTarget, Target
+from edgeopt.exporting.results import Companion, ExportedFile, ExportResult, FuseResult, Port
+from edgeopt.exporting.targets import TARGETS, KerasTarget, OnnxTarget, Settings, Target
 from edgeopt.exporting.verification import Agreement, Verifier
 from edgeopt.files import refuse_overwrite, sha256, staging
 from edgeopt.graph.graph import Graph, Tensor
@@ -37,6 +37,8 @@ def export(
     fuse: bool = True,
     data: Any = None,
     name: str | None = None,
+    target: str = "host",
+    self_test: bool = False,
     input_shape: Shapes = None,
     custom_objects: Any = None,
     trust: bool = False,
@@ -45,12 +47,15 @@ def export(
 
     Nothing is written unless every file agrees with the source, on `data` or on seeded inputs.
     """
-    targets = {each: TARGETS[each](fused=fuse) for each in _format_names(formats)}
+    settings = Settings(fuse, target, self_test)
+    writers = {each: TARGETS[each](settings) for each in _format_names(formats)}
+    if "c" not in writers and (self_test or target != "host"):
+        raise UsageError("--target and --self-test are for C; add --format c.")
     path, folder = as_path(model), Path(output)
     stem = _stem(model, name) + ("" if fuse else "_unfused")
     report = folder / f"{stem}.report.json"
-    for suffix in (suffix for target in targets.values() for suffix in target.suffixes):
-        refuse_overwrite(folder / (stem + suffix), filter(None, (path, as_path(data))))
+    for writer in writers.values():
+        refuse_overwrite(folder / (stem + writer.suffix), filter(None, (path, as_path(data))))
 
     source = open_source(model, input_shape, custom_objects, trust)
     verifier = Verifier(source, data)
@@ -58,20 +63,12 @@ def export(
     files = []
     skipped: dict[str, str] = {}
     with staging(folder) as scratch:
-        for format, target in targets.items():
+        for format, writer in writers.items():
+            draft = scratch / (stem + writer.suffix)
             try:
-                files.append(
-                    _exported(
-                        format,
-                        target,
-                        graph,
-                        verifier,
-                        scratch / (stem + target.suffixes[0]),
-                        folder,
-                    )
-                )
+                files.append(_exported(format, writer, graph, verifier, draft, folder))
             except UnsupportedError as reason:
-                if formats is not None or len(skipped) == len(targets) - 1:
+                if formats is not None or len(skipped) == len(writers) - 1:
                     raise UnsupportedError(f"cannot write {format}: {reason}") from reason
                 skipped[format] = str(reason)
         result = ExportResult(
@@ -89,7 +86,7 @@ def export(
             report=report,
         )
         (scratch / report.name).write_text(json.dumps(result.to_dict(), indent=2) + "\n")
-        for finished in (*(file.path for file in files), report):
+        for finished in (*(each for file in files for each in file.paths), report):
             (scratch / finished.name).replace(finished)
     return result
 
@@ -106,9 +103,9 @@ def fuse(
     source = open_source(model, input_shape, custom_objects, trust)
     verifier = Verifier(source, data)
     graph, fates = optimise(verifier.with_taps())
-    target = (OnnxTarget if is_onnx(model) else KerasTarget)(fused=True)
+    target = (OnnxTarget if is_onnx(model) else KerasTarget)(Settings())
     with tempfile.TemporaryDirectory() as scratch:
-        path = Path(scratch, "fused" + target.suffixes[0])
+        path = Path(scratch, "fused" + target.suffix)
         agreement, _ = _write_verified(target, graph, verifier, path)
         fused = target.model(path)
     return FuseResult(fused, fates, agreement.max_error, not agreement.unverified_outputs)
@@ -169,4 +166,9 @@ def _exported(
         allowance_used=agreement.allowance_used,
         verified=not agreement.unverified_outputs,
         notes=notes,
+        companions=[
+            Companion(folder / each.name, sha256(each))
+            for each in target.companions(path, verifier)
+        ],
+        memory=target.memory(),
     )

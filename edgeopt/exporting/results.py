@@ -19,6 +19,14 @@ class Port:
 
 
 @dataclass(frozen=True)
+class Companion:
+    """A file that goes with an export: a C header, or a self-test."""
+
+    path: Path
+    sha256: str
+
+
+@dataclass(frozen=True)
 class ExportedFile:
     """`verified` is false if an output barely moves with the input, so agreeing proves little."""
 
@@ -31,6 +39,12 @@ class ExportedFile:
     allowance_used: float
     verified: bool
     notes: list[str]
+    companions: list[Companion]
+    memory: dict[str, int] | None
+
+    @property
+    def paths(self) -> list[Path]:
+        return [self.path, *(companion.path for companion in self.companions)]
 
 
 @dataclass(frozen=True)

@@ -2,26 +2,42 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from edgeopt.errors import UnsupportedError
+from edgeopt.exporting.verification import Verifier
+from edgeopt.formats.c import processors
 from edgeopt.graph.graph import Graph
 from edgeopt.graph.ops import Affine, Opaque
+from edgeopt.passes.direct import make_direct
 from edgeopt.passes.folding import fold
 from edgeopt.passes.layout import lay_out
 from edgeopt.passes.lowering import lower_activations
 from edgeopt.passes.padding import lower_padding
-from edgeopt.passes.tidying import separate_outputs
+from edgeopt.passes.tidying import separate_outputs, tidy
 from edgeopt.runtimes.base import Runner
+from edgeopt.runtimes.compiled import describe
+from edgeopt.runtimes.compiler import compiler, native_macros
 from edgeopt.runtimes.loading import load
 
 
-class Target(ABC):
-    suffixes: tuple[str, ...]
+@dataclass(frozen=True)
+class Settings:
+    """`processor` is the one that C is tuned for."""
 
-    def __init__(self, *, fused: bool) -> None:
-        self.fused = fused
+    fused: bool = True
+    processor: str = "host"
+    self_test: bool = False
+
+
+class Target(ABC):
+    suffix: str
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.fused = settings.fused
 
     @abstractmethod
     def write(self, graph: Graph, path: Path) -> None:
@@ -37,6 +53,14 @@ class Target(ABC):
     def notes(self, runner: Runner) -> list[str]:
         """What the user of a written file should know."""
         return []
+
+    def companions(self, path: Path, verifier: Verifier) -> list[Path]:
+        """The other files that go with a written and verified one."""
+        return []
+
+    def memory(self) -> dict[str, int] | None:
+        """The flash and RAM that the file written last takes, where we decide them."""
+        return None
 
     def count_operators(self, path: Path) -> dict[str, int]:
         return dict(Counter(self.operators(path)).most_common())
@@ -56,7 +80,7 @@ def _refuse_carried_onnx(graph: Graph) -> None:
 
 
 class TFLiteTarget(Target):
-    suffixes = (".tflite",)
+    suffix = ".tflite"
 
     def write(self, graph: Graph, path: Path) -> None:
         _refuse_carried_onnx(graph)
@@ -93,7 +117,7 @@ class TFLiteTarget(Target):
 
 
 class OnnxTarget(Target):
-    suffixes = (".onnx",)
+    suffix = ".onnx"
 
     def write(self, graph: Graph, path: Path) -> None:
         from edgeopt.formats.onnx.stock_names import with_ports_of
@@ -118,10 +142,10 @@ class OnnxTarget(Target):
 
 
 class KerasTarget(Target):
-    suffixes = (".keras",)
+    suffix = ".keras"
 
-    def __init__(self, *, fused: bool) -> None:
-        super().__init__(fused=fused)
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
         self._custom_objects: dict[str, Any] = {}
         self._operators: dict[Path, list[str]] = {}
 
@@ -149,6 +173,54 @@ class KerasTarget(Target):
         return self._operators[path]
 
 
+class CTarget(Target):
+    suffix = ".c"
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        if settings.processor == "host":
+            self.processor = processors.best_for(set(native_macros(compiler())))
+        else:
+            self.processor = processors.named(settings.processor)
+
+    def write(self, graph: Graph, path: Path) -> None:
+        from edgeopt.formats.c.writer import write_c
+
+        if carried := graph.carried():
+            raise UnsupportedError(f"{carried[0]} is a layer that edgeopt has no C for.")
+        for name, tensor in graph.inputs.items():
+            if None in tensor.shape[1:]:
+                raise UnsupportedError(f"input '{name}' needs a fixed size; give --input-shape.")
+        graph = separate_outputs(tidy(make_direct(lay_out(graph, only_2d=True)), merge_pads=False))
+        self._footprint = write_c(graph, path, self.processor, fused=self.fused)
+
+    def operators(self, path: Path) -> list[str]:
+        return describe(path)["ops"]
+
+    def companions(self, path: Path, verifier: Verifier) -> list[Path]:
+        files = [path.with_suffix(".h")]
+        if self.settings.self_test:
+            from edgeopt.formats.c.self_test import write_self_test
+
+            # Seeded afresh, so that no row of the user's data ends up in their firmware.
+            answers = Verifier(verifier.source, None).known_answers(self.open(path))
+            files.append(
+                write_self_test(verifier.source.graph, path, self._footprint.ram, *answers)
+            )
+        return files
+
+    def memory(self) -> dict[str, int]:
+        return {"flash_bytes": self._footprint.flash, "ram_bytes": self._footprint.ram}
+
+    def notes(self, runner: Runner) -> list[str]:
+        memory = self._footprint
+        build = f"cc -O2 {self.processor.flags}".strip()
+        return [
+            f"Tuned for {self.processor.name}; build it with `{build}`. It takes {memory.flash:,} "
+            f"bytes of flash, plus its code, and {memory.ram:,} bytes of RAM."
+        ]
+
+
 def for_keras(graph: Graph) -> Graph:
     return separate_outputs(lower_padding(graph))
 
@@ -157,4 +229,5 @@ TARGETS: dict[str, type[Target]] = {
     "tflite": TFLiteTarget,
     "onnx": OnnxTarget,
     "keras": KerasTarget,
+    "c": CTarget,
 }

@@ -42,6 +42,10 @@ class Expectation:
         return cls(truth, _per_channel(np.ptp(truth, axis=0, keepdims=True)), noise)
 
     @property
+    def allowed(self) -> np.ndarray:
+        return SHARE_OF_VARIATION * self.variation + self.noise + np.finfo(np.float32).tiny
+
+    @property
     def informative(self) -> bool:
         """Whether the input moves the output enough for agreement to mean something."""
         return bool((self.variation > _SIGNAL_OVER_NOISE * self.noise).any())
@@ -50,12 +54,11 @@ class Expectation:
         """The largest error, and the largest share of its allowance that an error takes."""
         errors = np.abs(np.atleast_1d(actual) - self.values)
         errors = np.nan_to_num(errors, nan=np.inf, posinf=np.inf)
-        allowed = SHARE_OF_VARIATION * self.variation + self.noise + np.finfo(np.float32).tiny
-        return float(errors.max()), float((errors / allowed).max())
+        return float(errors.max()), float((errors / self.allowed).max())
 
 
 def _source_noise(values: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    """The source's own error in each channel. A channel with few draws of it borrows from others."""
+    """The source's own error in each channel. One with few draws of it borrows from others."""
     errors = np.abs(values - truth)
     noise = _per_channel(errors)
     if errors.size < _ENOUGH_DRAWS * max(errors.shape[1:], default=1):

@@ -1,7 +1,7 @@
 """Compares a written file, run by its real runtime, with the source run by its own framework."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -16,6 +16,7 @@ from edgeopt.runtimes.base import Runner
 
 Run = Callable[[list[np.ndarray]], list[np.ndarray]]
 
+_KNOWN_ANSWERS = 2
 _EXPONENTIAL = ("elu", "selu", "tanh", "sigmoid", "swish", "hard_sigmoid", "hard_swish")
 
 
@@ -91,11 +92,8 @@ class Verifier:
                 raise VerificationError(
                     f"{what} was not written: {label} has shape {ours.shape}, not {theirs.shape}."
                 )
-        expected = self._in_float32
+        expected = self._expected(actual)
         errors = [each.compare(values) for each, values in zip(expected, actual, strict=True)]
-        if max(share for _, share in errors) > 1 and self._in_float64:
-            expected = self._in_float64
-            errors = [each.compare(values) for each, values in zip(expected, actual, strict=True)]
         for label, (error, share) in zip(self._labels, errors, strict=True):
             if share > 1:
                 raise VerificationError(
@@ -111,6 +109,20 @@ class Verifier:
             if not good and telling.isdisjoint(taps)
         ]
         return Agreement(max(e for e, _ in errors[:outputs]), max(s for _, s in errors), unverified)
+
+    def known_answers(self, runner: Runner) -> tuple[list[np.ndarray], list[np.ndarray]]:
+        """A few inputs and the source's outputs for them; and the error allowed in each output."""
+        actual = self.run(runner)
+        expected = self._expected(actual)[: len(actual)]
+        samples = [*self.samples, *(each.values for each in expected)]
+        # Twice the usual: another processor rounds differently again.
+        allowed = [np.broadcast_to(2 * each.allowed, each.values.shape)[0] for each in expected]
+        return [array[:_KNOWN_ANSWERS] for array in samples], allowed
+
+    def _expected(self, actual: list[np.ndarray]) -> list[Expectation]:
+        pairs = zip(self._in_float32, actual, strict=False)
+        close = all(each.compare(values)[1] <= 1 for each, values in pairs)
+        return self._in_float32 if close else self._in_float64 or self._in_float32
 
     def _in_steps(self, run: Run) -> list[list[np.ndarray]]:
         """The first call takes one sample, as a device would; the others take batches."""
@@ -134,7 +146,15 @@ class Verifier:
         except EdgeoptError:  # the framework lacks a float64 kernel, so the float32 verdict stands
             return None
         triples = zip(self._source_values, self._squashed, _joined(steps), strict=True)
-        return [Expectation.of(v, squashed=squashed, precise=p) for v, squashed, p in triples]
+        expected = [Expectation.of(v, squashed=squashed, precise=p) for v, squashed, p in triples]
+        # A probability is as noisy as its logits, though only the few unsaturated ones show it.
+        graph = self.source.graph
+        ahead = dict(zip(self.taps, expected[len(graph.outputs) :], strict=True))
+        for index, tensor in enumerate(graph.outputs.values()):
+            if tensor.producer and (logits := ahead.get(tensor.producer.name)):
+                noise = np.maximum(expected[index].noise, logits.noise / 4)
+                expected[index] = replace(expected[index], noise=noise)
+        return expected
 
 
 def _joined(steps: Sequence[list[np.ndarray]]) -> list[np.ndarray]:

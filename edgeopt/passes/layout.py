@@ -12,6 +12,7 @@ from typing import NamedTuple
 from edgeopt.graph.graph import Graph, Node, Tensor
 from edgeopt.graph.maps import Shape
 from edgeopt.graph.ops import (
+    Affine,
     Axes,
     Conv,
     Dense,
@@ -82,6 +83,9 @@ class _Layout:
             op = replace(op.lifted() if None in axes else op, channels_first=self.channels_first)
         elif isinstance(op, Softmax) and axes[-1] != op.axis and not self.channels_first:
             axes = (*(axis for axis in axes if axis != op.axis), op.axis)
+        elif isinstance(op, Affine) and self.channels_first and self._feeds_spatial(node):
+            # After the transpose that comes anyway, it runs over whole planes, not three values.
+            axes = self._spatial_axes(last + 1)
         elif len(node.inputs) > 1:
             axes = min((self.views[t].axes for t in node.inputs), key=lambda a: self._cost(node, a))
         inputs = [self._stored(tensor, axes) for tensor in node.inputs]
@@ -90,6 +94,10 @@ class _Layout:
             kept = [axis for axis in axes if axis is not None and axis not in op.axes]
             axes = tuple(sorted(kept).index(axis) for axis in kept)
         return _View(stored, axes)
+
+    def _feeds_spatial(self, node: Node) -> bool:
+        reader = self.source.only_reader(node.output)
+        return reader is not None and isinstance(reader.op, Spatial)
 
     def _spatial_axes(self, rank: int) -> Axes:
         if self.channels_first:

@@ -11,19 +11,22 @@ from edgeopt.graph.ops import Activation, Affine, Conv, ConvTranspose, Op, Pad, 
 from edgeopt.graph.window import Window
 
 
-def lower_padding(graph: Graph) -> Graph:
+def lower_padding(graph: Graph, *, keep_same: bool = True) -> Graph:
     def steps(node: Node) -> list[tuple[str, Op]]:
-        if isinstance(node.op, ConvTranspose):
-            return _transposed_steps(node.op)
-        return _window_steps(node, node.op) if isinstance(node.op, Conv | Pool) else []
+        op = node.op
+        if isinstance(op, ConvTranspose):
+            return _transposed_steps(op)
+        if not isinstance(op, Conv | Pool) or not op.window.padded:
+            return []
+        stays = keep_same and op.window.is_same(node.input.shape[1:-1])
+        return [] if stays else _window_steps(node, op)
 
     return graph.expanded(steps)
 
 
 def _window_steps(node: Node, op: Conv | Pool) -> list[tuple[str, Op]]:
     window, extent = op.window, node.input.shape[1:-1]
-    if window.pads is None or not window.padded or window.is_same(extent):
-        return []
+    assert window.pads is not None
     pad = Pad(((0, 0), *window.pads, (0, 0)))
     valid = replace(op, window=Window.valid(window.size, window.strides, window.dilations))
     if isinstance(op, Conv):

@@ -66,6 +66,8 @@ class Runner(ABC):
             raise EdgeoptError(f"the model takes one array for each of: {names}.")
         batch = [_fitted(array, self.inputs[index]) for index, array in enumerate(arrays)]
         count, step = len(batch[0]), self.inputs[0].shape[0]
+        if any(len(array) != count for array in batch[1:]):
+            raise EdgeoptError("the inputs hold different numbers of samples.")
         if step is None or step == count:
             return self._invoke(batch)
         # A fixed batch size: go in steps, filling the last with repeats.

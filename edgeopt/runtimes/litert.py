@@ -70,8 +70,9 @@ class LiteRTRunner(Runner):
 
     def timer(self, feeds: Sequence[Feed]) -> Timer:
         self._resize([array.shape for array in feeds[0]])
-        interpreter, outputs = self.interpreter, self._output_indices
-        put, invoke, get = interpreter.set_tensor, interpreter.invoke, interpreter.get_tensor
+        # The Python class around this object only adds time that no app would pay.
+        native, outputs = self.interpreter._interpreter, self._output_indices
+        put, invoke, get = native.SetTensor, native.Invoke, native.GetTensor
 
         def call(feed: list[tuple[int, np.ndarray]]) -> None:
             for index, array in feed:

@@ -9,10 +9,17 @@ from edgeopt.files import require_kind
 from edgeopt.runtimes.base import Runner
 
 
-def load(path: str | PathLike[str], *, threads: int = 1, keep_bn: bool = False) -> Runner:
+def load(
+    path: str | PathLike[str],
+    *,
+    threads: int = 1,
+    keep_bn: bool = False,
+    library: str | None = None,
+) -> Runner:
     """A callable for an exported file: batches of inputs in, batches of outputs out.
 
-    `keep_bn` stops the runtime from folding BatchNorm as it loads the file.
+    `keep_bn` stops the runtime from folding BatchNorm as it loads the file. `library` is a C
+    file's compiled form, which saves compiling it again.
     """
     path = Path(path)
     if path.suffix == ".keras":
@@ -20,7 +27,11 @@ def load(path: str | PathLike[str], *, threads: int = 1, keep_bn: bool = False) 
         from edgeopt.runtimes.keras_model import KerasRunner
 
         return KerasRunner(load_keras(path))
-    kind = require_kind(path, ("tflite", "onnx"), "a .tflite or .onnx file")
+    if path.suffix in (".c", ".h"):
+        from edgeopt.runtimes.compiled import CRunner
+
+        return CRunner(path, library)
+    kind = require_kind(path, ("tflite", "onnx"), "a .tflite, .onnx or .c file")
     if kind == "tflite":
         from edgeopt.runtimes.litert import LiteRTRunner
 

@@ -15,6 +15,7 @@ from edgeopt.graph.graph import Graph, Names, Node, Tensor
 from edgeopt.graph.window import Window
 
 _REDUCE_AXES_AS_INPUT = 18
+_NARROWEST_BLOCKED = 16
 _PLAIN_ACTIVATIONS = {"relu": "Relu", "selu": "Selu", "tanh": "Tanh", "sigmoid": "Sigmoid"}
 _ALPHA_ACTIVATIONS = {"elu": "Elu", "leaky_relu": "LeakyRelu", "hard_sigmoid": "HardSigmoid"}
 _SAMPLING = {
@@ -73,7 +74,7 @@ def _geometry(window: Window) -> dict[str, Any]:
 
 class _Writer:
     def __init__(self, graph: Graph, proto: onnx.GraphProto, opset: int, taken: set[str]) -> None:
-        self.proto, self.opset = proto, opset
+        self.proto, self.opset, self.from_onnx = proto, opset, "onnx" in graph.origin
         ports = (*graph.inputs.items(), *graph.outputs.items())
         self.names = Names([*taken, *graph.inputs, *graph.outputs])
         self.name = {tensor: name for name, tensor in ports}
@@ -151,7 +152,11 @@ class _Writer:
     @write.register
     def _affine(self, op: ops.Affine, node: Node) -> None:
         change, channels = op.map, node.input.shape[1:2]
-        if change.cost == 2 and change.axes <= {1} and channels and channels[0]:
+        # ONNX Runtime keeps a BatchNormalization between wide convolutions in their blocked
+        # layout, but leaves it for an Add: swapping the one for the other would slow the model.
+        blocked = self.from_onnx and op.role == "batch_norm" and node.input.rank == 4
+        blocked = blocked and (channels[0] or 0) >= _NARROWEST_BLOCKED
+        if (change.cost == 2 or blocked) and change.axes <= {1} and channels and channels[0]:
             values: dict[str, Any] = {
                 "scale": change.scale,
                 "shift": change.shift,

@@ -13,6 +13,8 @@ from edgeopt.graph.maps import Shape
 _SCHEMA_VERSION = 3
 # Codes from this one up live only in the newer, wider field.
 _FIRST_WIDE_CODE = 127
+# Equal constants up to this size, such as every SELU's slopes, are stored and cached once.
+_SHARED_BYTES = 8192
 
 
 class AlignedBuffer(schema.BufferT):
@@ -49,6 +51,7 @@ class Builder:
         self.resizable = resizable
         self.tensors: list[schema.TensorT] = []
         self._buffers = [schema.BufferT()]
+        self._small_buffers: dict[bytes, int] = {}
         self._operators: list[schema.OperatorT] = []
         self._codes: dict[tuple[str, int], int] = {}
 
@@ -64,8 +67,12 @@ class Builder:
 
     def constant(self, name: str, values: Any, dtype: str = "float32") -> int:
         array = np.asarray(values, dtype, order="C")
-        self._buffers.append(schema.BufferT(array.reshape(-1).view(np.uint8)))
-        return self.tensor(name, array.shape, dtype, len(self._buffers) - 1)
+        buffer = len(self._buffers)
+        if array.nbytes <= _SHARED_BYTES:
+            buffer = self._small_buffers.setdefault(array.tobytes(), buffer)
+        if buffer == len(self._buffers):
+            self._buffers.append(schema.BufferT(array.reshape(-1).view(np.uint8)))
+        return self.tensor(name, array.shape, dtype, buffer)
 
     def operator(
         self, code: str, inputs: Sequence[int], output: int, options: Any = None, version: int = 1

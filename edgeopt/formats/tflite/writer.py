@@ -160,7 +160,7 @@ class _Writer:
         elif op.function == "leaky_relu":
             self._step(node, "LEAKY_RELU", [tensor], schema.LeakyReluOptionsT(op.alpha))
         elif op.function == "prelu":
-            # One slope a channel at least: older delegates take no scalar.
+            # One slope a channel at least: the GPU delegate takes no scalar.
             shape = (*op.slopes.shape[1:-1], node.input.shape[-1] or 1)
             slopes = np.broadcast_to(op.slopes[0], shape) if node.input.rank > 1 else op.slopes
             self._step(node, "PRELU", [tensor, self._floats(node, "slopes", slopes)])

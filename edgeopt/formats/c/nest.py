@@ -1,0 +1,90 @@
+"""What every kernel shares: loops over tiles of its output, and the store that ends each tile.
+
+No kernel writes where it reads, so a last tile or vector that would not fit is moved back to
+overlap the one before it. That leaves no remainder loops and no masks.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from itertools import product
+
+from edgeopt.formats.c.primitives import call
+from edgeopt.formats.c.text import Code, plus
+from edgeopt.formats.c.views import Sizes, View, collapsed
+
+Point = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Fused:
+    """An elementwise operation: `apply(width, value, *operands)` gives its C expression."""
+
+    apply: Callable[..., str]
+    operands: list[View] = field(default_factory=list)
+
+
+def points(tile: Sequence[int]) -> list[Point]:
+    return list(product(*map(range, tile)))
+
+
+class Nest:
+    """`source`, `output` and the operands have one shape, (..., rows, columns, channels)."""
+
+    def __init__(
+        self, code: Code, source: View, output: View, fused: Sequence[Fused], *, keep_last: int
+    ) -> None:
+        self.code, self._fused = code, fused
+        operands = [view.broadcast(output.shape) for each in fused for view in each.operands]
+        views = collapsed([output, source, *operands], keep_last=keep_last)
+        self.output, self.source, *self.operands = views
+        self.shape: Sizes = self.output.shape
+        # For each axis, the C index of the current tile, as (name, elements a count) pairs.
+        self.indices: list[list[tuple[str | None, int]]] = [[] for _ in self.shape]
+
+    @property
+    def vectorisable(self) -> bool:
+        views = (self.output, self.source, *self.operands)
+        plain = all(view.ctype == "float" and view.strides[-1] in (0, 1) for view in views)
+        return plain and self.output.strides[-1] == 1
+
+    @contextmanager
+    def loops(self, tile: Sequence[int], axes: Sequence[int] | range) -> Iterator[None]:
+        with ExitStack() as stack:
+            for axis in axes:
+                name = "c" if axis == len(self.shape) - 1 else f"i{axis}"
+                index = stack.enter_context(self.code.loop(name, self.shape[axis], tile[axis]))
+                self.indices[axis] = [(index, 1)]
+            yield
+
+    def corner(self, view: View) -> str:
+        """The address of the current tile's first element in `view`."""
+        terms = zip(self.indices, view.strides, strict=True)
+        return plus(
+            view.pointer, view.offset, [(i, n * step) for axis, step in terms for i, n in axis]
+        )
+
+    def store(self, values: Sequence[tuple[str, Point, int]]) -> None:
+        """Finishes and stores each (variable, point in the tile, width)."""
+        code, output = self.code, self.output
+        code.line(f"{output.ctype} *const out = {self.corner(output)};")
+        for number, view in enumerate(self.operands):
+            code.line(f"const float *const with{number} = {self.corner(view)};")
+        for value, point, width in values:
+            operands = (load(v, f"with{n}", point, width) for n, v in enumerate(self.operands))
+            for each in self._fused:
+                own = [next(operands) for _ in each.operands]
+                code.line(f"{value} = {each.apply(width, value, *own)};")
+            if output.ctype == "float":
+                code.line(call("store", width, plus("out", output.at(point)), value) + ";")
+            else:
+                code.line(f"out[{output.at(point)}] = ({output.ctype}){value};")
+
+
+def load(view: View, pointer: str, point: Point, width: int, offset: int = 0) -> str:
+    """The vector at `point` of a tile whose first element is at `pointer`."""
+    offset += view.at(point)
+    if view.strides[-1] == 1 and view.ctype == "float":
+        return call("load", width, plus(pointer, offset))
+    conversion = "" if view.ctype == "float" else "(float)"
+    return call("splat", width, f"{conversion}{pointer}[{offset}]")

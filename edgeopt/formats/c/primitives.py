@@ -1,0 +1,194 @@
+"""The small functions that kernels are made of, each written once for every vector width.
+
+`$` stands for the width. Width 1 is plain `float`; the others are the compilers' portable vectors,
+which run on any processor. Only the functions that a model uses are written out.
+"""
+
+import math
+import re
+from typing import NamedTuple
+
+import numpy as np
+
+from edgeopt.formats.c.processors import Processor
+from edgeopt.formats.c.text import number
+from edgeopt.graph.ops import SELU_ALPHA, SELU_SCALE
+
+
+class _Primitive(NamedTuple):
+    signature: str
+    body: str
+    scalar_body: str | None = None
+    comment: str | None = None
+
+
+def _exponential_series() -> str:
+    """Horner steps for (expm1(t) - t) / t^2 on |t| <= ln(2) / 2, good to float32's last place."""
+    reach = math.log(2) / 2
+    taylor = np.polynomial.Polynomial([1 / math.factorial(n) for n in range(2, 14)])
+    fitted = np.polynomial.Chebyshev.interpolate(taylor, 4, (-reach, reach))
+    c = [f"splat$({number(each)})" for each in fitted.convert(kind=np.polynomial.Polynomial).coef]
+    # In two halves, which halves the time that a single vector waits.
+    return (
+        "const f32x$ square = t * t;\n"
+        f"const f32x$ high = fma$(square, {c[4]}, fma$(t, {c[3]}, {c[2]}));\n"
+        f"return fma$(square, fma$(square, high, fma$(t, {c[1]}, {c[0]})), t);"
+    )
+
+
+def _cast(to: str) -> str:
+    return f"{to} b;\nmemcpy(&b, &a, sizeof b);\nreturn b;"
+
+
+_UNARY = "f32x$ {}(f32x$ a)"
+_BINARY = "f32x$ {}(f32x$ a, f32x$ b)"
+# Ordered so that each uses only those above it.
+_PRIMITIVES = {
+    "load": _Primitive(
+        "f32x$ {}(const float *p)", "f32x$ a;\nmemcpy(&a, p, sizeof a);\nreturn a;", "return *p;"
+    ),
+    "store": _Primitive("void {}(float *p, f32x$ a)", "memcpy(p, &a, sizeof a);", "*p = a;"),
+    "splat": _Primitive(
+        "f32x$ {}(float a)", "const f32x$ zero = {0};\nreturn a - zero;", "return a;"
+    ),
+    "bits": _Primitive("u32x$ {}(f32x$ a)", "return (u32x$)a;", _cast("u32x1")),
+    "from_bits": _Primitive("f32x$ {}(u32x$ a)", "return (f32x$)a;", _cast("f32x1")),
+    "from_int": _Primitive(
+        "f32x$ {}(u32x$ a)",
+        "return __builtin_convertvector((i32x$)a, f32x$);",
+        "return (float)(i32x1)a;",
+    ),
+    "fma": _Primitive("f32x$ {}(f32x$ a, f32x$ b, f32x$ c)", "return a * b + c;"),
+    "if_less": _Primitive(
+        "f32x$ {}(f32x$ a, f32x$ b, f32x$ yes, f32x$ no)",
+        "const u32x$ less = (u32x$)(a < b);\n"
+        "return from_bits$((less & bits$(yes)) | (~less & bits$(no)));",
+        "return a < b ? yes : no;",
+    ),
+    "max": _Primitive(_BINARY, "return if_less$(b, a, a, b);", comment="NaN if b is."),
+    "min": _Primitive(_BINARY, "return if_less$(a, b, a, b);", comment="NaN if b is."),
+    "largest": _Primitive(
+        _BINARY,
+        "return from_bits$(bits$(max$(a, b)) | (u32x$)(a != a));",
+        "return a != a ? a : max$(a, b);",
+        "NaN if either is.",
+    ),
+    "nonzero": _Primitive(
+        "uint32_t {}(f32x$ a)",
+        "uint32_t lanes = 0;\n"
+        "for (int i = 0; i < $; i++) lanes |= (uint32_t)(a[i] != 0.0f) << i;\nreturn lanes;",
+        "return a != 0.0f;",
+        "One bit for each lane that is not zero.",
+    ),
+    "exp_parts": _Primitive(
+        "f32x$ {}(f32x$ a, f32x$ *power)",
+        "a = max$(splat$(-87.0f), a);\n"
+        "/* Adding 1.5 * 2^23 rounds to a whole number n, and leaves n + 127 in the low bits. */\n"
+        "const f32x$ magic = splat$(12583039.0f);\n"
+        f"const f32x$ rounded = fma$(a, splat$({number(math.log2(math.e))}), magic);\n"
+        "const f32x$ n = from_int$(bits$(rounded) - bits$(magic));\n"
+        "*power = from_bits$(bits$(rounded) << 23);\n"
+        "f32x$ t = fma$(n, splat$(-0.693359375f), a);\n"
+        f"t = fma$(n, splat$({number(0.693359375 - math.log(2))}), t);\n" + _exponential_series(),
+        comment="For a <= 0: exp(a) = *power * (1 + result), with the result exact near zero.",
+    ),
+    "exp": _Primitive(
+        _UNARY,
+        "f32x$ power;\nconst f32x$ rest = exp_parts$(a, &power);\n"
+        "return if_less$(a, splat$(-87.0f), splat$(0.0f), fma$(power, rest, power));",
+    ),
+    "expm1": _Primitive(
+        _UNARY,
+        "f32x$ power;\nconst f32x$ rest = exp_parts$(a, &power);\n"
+        "return fma$(power, rest, power - 1.0f);",
+    ),
+    "relu": _Primitive(_UNARY, "return max$(splat$(0.0f), a);"),
+    "prelu": _Primitive(_BINARY, "return if_less$(a, splat$(0.0f), a * b, a);"),
+    "clip": _Primitive(
+        "f32x$ {}(f32x$ a, f32x$ low, f32x$ high)", "return min$(high, max$(low, a));"
+    ),
+    "elu": _Primitive(_BINARY, "return fma$(expm1$(min$(splat$(0.0f), a)), b, relu$(a));"),
+    "selu": _Primitive(
+        _UNARY, f"return elu$(a, splat$({number(SELU_ALPHA)})) * {number(SELU_SCALE)};"
+    ),
+    "sigmoid": _Primitive(
+        _UNARY,
+        "const f32x$ e = exp$(min$(-a, a));\n"
+        "return if_less$(a, splat$(0.0f), e, splat$(1.0f)) / (e + 1.0f);",
+    ),
+    "tanh": _Primitive(
+        _UNARY,
+        "const f32x$ e = expm1$(min$(-a, a) * 2.0f), falling = e / (e + 2.0f);\n"
+        "return if_less$(a, splat$(0.0f), falling, -falling);",
+    ),
+    "swish": _Primitive(_UNARY, "return a * sigmoid$(a);"),
+    "hard_sigmoid": _Primitive(
+        _BINARY, "return clip$(fma$(a, b, splat$(0.5f)), splat$(0.0f), splat$(1.0f));"
+    ),
+    "hard_swish": _Primitive(_UNARY, f"return a * hard_sigmoid$(a, splat$({number(1 / 6)}));"),
+}
+
+_PREAMBLE = """\
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#if defined(__BYTE_ORDER__) && __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#error "The weights in this file are little-endian."
+#endif
+
+#ifdef __GNUC__
+#define ALIGNED __attribute__((aligned(64)))
+#define INLINE static inline __attribute__((always_inline, unused))
+#define LAYER static __attribute__((noinline))
+#else
+#define ALIGNED
+#define INLINE static inline
+#define LAYER static
+#endif
+"""
+# The functions are all inlined, so it does not matter how wide vectors would be passed.
+_QUIET_ABI = """
+#if defined(__clang__)
+#pragma clang diagnostic ignored "-Wunknown-warning-option"
+#endif
+#pragma GCC diagnostic ignored "-Wpsabi"
+"""
+_CALL = re.compile(rf"\b({'|'.join(sorted(_PRIMITIVES, key=len, reverse=True))})_x(\d+)\(")
+
+
+def call(name: str, width: int, *arguments: str) -> str:
+    return f"{name}_x{width}({', '.join(arguments)})"
+
+
+def support_code(kernels: str, processor: Processor) -> str:
+    """Everything that `kernels` needs ahead of it."""
+    used = {(name, int(width)) for name, width in _CALL.findall(kernels)}
+    definitions: list[str] = []
+    for name in reversed(_PRIMITIVES):
+        for width in sorted(width for each, width in used if each == name):
+            definitions.insert(0, _definition(name, width, processor))
+            used |= {(each, int(size)) for each, size in _CALL.findall(definitions[0])}
+    widths = sorted({width for _, width in used})
+    fast = [processor.intrinsics[width] for width in widths if width in processor.intrinsics]
+    includes = dict.fromkeys(f"#ifdef {i.guard}\n#include <{i.header}>\n#endif\n" for i in fast[:1])
+    quiet = _QUIET_ABI if max(widths, default=1) > 1 else ""
+    return "\n".join([_PREAMBLE + quiet, *includes, "".join(map(_types, widths)), *definitions])
+
+
+def _types(width: int) -> str:
+    vector = f" __attribute__((vector_size({4 * width})))" if width > 1 else ""
+    elements = {"f": "float", "i": "int32_t", "u": "uint32_t"}
+    return "".join(f"typedef {c} {kind}32x{width}{vector};\n" for kind, c in elements.items())
+
+
+def _definition(name: str, width: int, processor: Processor) -> str:
+    primitive = _PRIMITIVES[name]
+    body = (width == 1 and primitive.scalar_body) or primitive.body
+    body = "  " + body.replace("\n", "\n  ")
+    if (fast := processor.intrinsics.get(width)) and name in fast.bodies:
+        body = f"#ifdef {fast.guard}\n  return {fast.bodies[name]};\n#else\n{body}\n#endif"
+    comment = f"/* {primitive.comment} */\n" if primitive.comment else ""
+    text = f"{comment}INLINE {primitive.signature.format(name + '$')} {{\n{body}\n}}\n"
+    text = re.sub(r"(?<!32x)(?<=\w)\$", "_x$", text)
+    return text.replace("$", str(width))

@@ -1,0 +1,60 @@
+"""The two kernels that fit neither general one: softmax, and interpolation."""
+
+from contextlib import ExitStack
+
+from edgeopt.formats.c.nest import Nest
+from edgeopt.formats.c.primitives import call
+from edgeopt.formats.c.processors import Processor
+from edgeopt.formats.c.text import Code, number, plus
+from edgeopt.formats.c.views import View
+
+
+def softmax(code: Code, processor: Processor, source: View, output: View) -> None:
+    """Along the last axis. A NaN reaches every output through the sum."""
+    nest = Nest(code, source, output, [], keep_last=1)
+    channels, outer = nest.shape[-1], range(len(nest.shape) - 1)
+    width = processor.widest_within(channels)
+    with nest.loops([1] * len(nest.shape), outer):
+        code.line(f"const float *const in = {nest.corner(nest.source)};")
+        code.line(f"float *const out = {nest.corner(nest.output)};")
+        code.line("float top = in[0], sum = 0.0f;")
+        code.line(f"for (int c = 0; c < {channels}; c++) top = {call('max', 1, 'top', 'in[c]')};")
+        with code.loop("c", channels, width) as c:
+            power = call("exp", width, call("load", width, plus("in", 0, [(c, 1)])) + " - top")
+            code.line(call("store", width, plus("out", 0, [(c, 1)]), power) + ";")
+        code.line(f"for (int c = 0; c < {channels}; c++) sum += out[c];")
+        code.line("const float share = 1.0f / sum;")
+        code.line(f"for (int c = 0; c < {channels}; c++) out[c] *= share;")
+
+
+def interpolate(
+    code: Code, processor: Processor, source: View, output: View, corners: bool
+) -> None:
+    """Bilinear, on (batch, rows, columns, channels). Positions are worked out in whole numbers."""
+    width = processor.widest_within(output.shape[-1])
+    with ExitStack() as stack:
+        indices = [stack.enter_context(code.loop("n", output.shape[0]))]
+        for axis, name in (1, "y"), (2, "x"):
+            old, new = source.shape[axis], output.shape[axis]
+            indices.append(stack.enter_context(code.loop(name, new)))
+            # The position in the source is `at / unit`.
+            step, start, unit = (
+                (old - 1, 0, max(new - 1, 1)) if corners else (2 * old, old - new, 2 * new)
+            )
+            at = plus(str(start), 0, [(indices[-1], step)])
+            code.line(
+                f"const ptrdiff_t {name}_at = {at} < 0 ? 0 : {at}, {name}0 = {name}_at / {unit};"
+            )
+            code.line(f"const ptrdiff_t {name}1 = {name}0 < {old - 1} ? {name}0 + 1 : {name}0;")
+            code.line(f"const float {name}_share = (float)({name}_at % {unit}) / {number(unit)};")
+        indices.append(stack.enter_context(code.loop("c", output.shape[-1], width)))
+        for row in "01":
+            for column in "01":
+                point = zip(
+                    (indices[0], "y" + row, "x" + column, indices[3]), source.strides, strict=True
+                )
+                value = call("load", width, plus(source.pointer, source.offset, point))
+                code.line(f"const f32x{width} v{row}{column} = {value};")
+            code.line(f"const f32x{width} v{row} = v{row}0 + (v{row}1 - v{row}0) * x_share;")
+        address = plus(output.pointer, output.offset, zip(indices, output.strides, strict=True))
+        code.line(call("store", width, address, "v0 + (v1 - v0) * y_share") + ";")

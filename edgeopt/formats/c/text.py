@@ -1,0 +1,67 @@
+"""Writing C text: indentation, loops, numbers, and users' names made harmless."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+
+class Code:
+    def __init__(self) -> None:
+        self._lines: list[str] = []
+        self._depth = 0
+
+    def __str__(self) -> str:
+        return "\n".join(self._lines) + "\n"
+
+    def line(self, text: str) -> None:
+        self._lines.append("  " * self._depth + text)
+
+    @contextmanager
+    def block(self, opening: str = "") -> Iterator[None]:
+        self.line(f"{opening} {{".lstrip())
+        self._depth += 1
+        yield
+        self._depth -= 1
+        self.line("}")
+
+    @contextmanager
+    def loop(self, index: str, size: int, step: int = 1) -> Iterator[str | None]:
+        """Covers `size` in whole steps, the last one moved back to overlap if it would not fit.
+
+        Yields the index, or None where one step is all and no loop is written.
+        """
+        if size == step:
+            yield None
+            return
+        counter = index if size % step == 0 else f"{index}_"
+        advance = f"{counter}++" if step == 1 else f"{counter} += {step}"
+        with self.block(f"for (ptrdiff_t {counter} = 0; {counter} < {size}; {advance})"):
+            if counter != index:
+                last = size - step
+                self.line(f"const ptrdiff_t {index} = {counter} < {last} ? {counter} : {last};")
+            yield index
+
+
+def plus(base: str, offset: int = 0, terms: Iterable[tuple[str | None, int]] = ()) -> str:
+    """`base + index * stride + ... + offset`, without the parts that are zero."""
+    parts = [i if stride == 1 else f"{i} * {stride}" for i, stride in terms if i and stride]
+    return " + ".join([base, *parts, *([str(offset)] if offset else [])])
+
+
+def number(value: float) -> str:
+    """The shortest literal that gives exactly this float32. Infinity becomes the largest one."""
+    largest = float(np.finfo(np.float32).max)
+    return f"{np.float32(min(max(value, -largest), largest))!s}f"
+
+
+def identifier(name: str, fallback: str) -> str:
+    plain = re.sub(r"[^0-9A-Za-z_]", "_", name)
+    return plain if plain[:1].isalpha() else f"{fallback}_{plain}".rstrip("_")
+
+
+def quoted(value: object) -> str:
+    """JSON on one line that can neither end a comment, start one, nor form a trigraph."""
+    return json.dumps(value).replace("*", r"\u002a").replace("??", r"\u003f\u003f")
