@@ -13,7 +13,9 @@ sys.modules["openvino.tools.ovc"] = None
 import openvino  # noqa: E402
 
 CORE = openvino.Core()
-IDLE = "<ir_version: 7, opset_import: [\"\": 13]> idle (float[1] x) => (float[1] y) { y = Identity(x) }"
+IDLE = (
+    '<ir_version: 7, opset_import: ["": 13]> idle (float[1] x) => (float[1] y) { y = Identity(x) }'
+)
 
 
 class OpenVinoRunner(Runner):
@@ -22,9 +24,17 @@ class OpenVinoRunner(Runner):
 
     def __init__(self, path, threads=1):
         model = CORE.read_model(path)
-        shapes = {port: [d.get_length() if d.is_static else 1 for d in port.partial_shape] for port in model.inputs}
+        shapes = {
+            port: [d.get_length() if d.is_static else 1 for d in port.partial_shape]
+            for port in model.inputs
+        }
         model.reshape(shapes)
-        settings = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY", "ENABLE_CPU_PINNING": False}
+        settings = {
+            "INFERENCE_NUM_THREADS": threads,
+            "INFERENCE_PRECISION_HINT": "f32",
+            "PERFORMANCE_HINT": "LATENCY",
+            "ENABLE_CPU_PINNING": False,
+        }
         compiled = CORE.compile_model(model, "CPU", settings)
         self.request = compiled.create_infer_request()
         self.inputs, self.outputs = (
@@ -37,7 +47,9 @@ class OpenVinoRunner(Runner):
 
     def timer(self, feeds):
         native, request = openvino._pyopenvino.InferRequest.infer, self.request
-        tensors = [{index: openvino.Tensor(array) for index, array in enumerate(feed)} for feed in feeds]
+        tensors = [
+            {index: openvino.Tensor(array) for index, array in enumerate(feed)} for feed in feeds
+        ]
         return PythonTimer(lambda feed: native(request, feed, True, False), tensors)
 
     def overhead_timer(self):

@@ -1,3 +1,4 @@
+import hashlib
 import json
 
 from tests import commands
@@ -8,9 +9,10 @@ def test_the_demo_trains_exports_and_ends_with_the_comparison(tmp_path):
     assert done.returncode == 0, done.stderr
     folder = tmp_path / "edgeopt-demo"
     rows = json.loads((folder / "bench.json").read_text())["results"]
-    assert len(rows) == 16
+    assert len(rows) == 24
     for row in rows:
-        assert (folder / "exported" / row["model"]).stat().st_size == row["size_bytes"]
+        content = (folder / "exported" / row["model"]).read_bytes()
+        assert hashlib.sha256(content).hexdigest() == row["sha256"]
         assert (folder / "trained" / f"{row['activation']}.keras").is_file()
         assert (row["bn_ops_run"] == 0) is row["fused"]
         assert row["accuracy"] > 0.9

@@ -82,20 +82,31 @@ def measure(
             # Long beside a process's start, short enough to fit many processes.
             "seconds": min(0.2 + 0.05 * count, max_seconds / 16),
         }
+        # A time from a native loop has no call overhead, so those beside it must lose theirs.
+        net = any(facts["native"] for facts in found["models"])
+        net_of = [facts["runtime"] for facts in found["models"] if net]
         with progress_bar("Timing", 1, enabled=settings.progress) as advance:
             samples = gather(
-                lambda seed: run_job({**job, "seed": seed}), count, pairs, max_seconds, advance
+                lambda seed: run_job({**job, "seed": seed}),
+                count,
+                pairs,
+                max_seconds,
+                advance,
+                net_of=net_of,
             )
         timings = [_timing(model, samples, index) for index, model in enumerate(models)]
     notes = list(run_notes(cores, settings.threads, samples.settled(pairs)))
     for timing, model, loads in zip(timings, models, samples.loads, strict=True):
         notes += model_notes(timing, loads, model.specs, settings.data is None)
+    if net and settings.threads > 1:
+        notes.append("C runs on one thread, whatever --threads says.")
     runtimes = {facts["runtime"]: facts["version"] for facts in found["models"]}
     return BenchResult(
         results=timings,
         device=settings.device,
         threads=settings.threads,
         inputs=settings.inputs,
+        overhead_removed=net,
         processes=samples.processes,
         seconds=perf_counter() - start,
         hardware=found["hardware"],

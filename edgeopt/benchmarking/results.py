@@ -37,7 +37,10 @@ class Variant:
 
 @dataclass(frozen=True)
 class Timing:
-    """One model's result. Its times include `overhead_us`, the cost of calling the runtime."""
+    """One model's result. `overhead_us` is the cost of calling the runtime from Python.
+
+    The times include it, unless the run has `overhead_removed`.
+    """
 
     model: str
     runtime: str
@@ -87,6 +90,7 @@ class BenchResult:
     device: str
     threads: int
     inputs: str
+    overhead_removed: bool
     processes: int
     seconds: float
     hardware: dict[str, Any]

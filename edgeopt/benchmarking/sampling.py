@@ -1,7 +1,7 @@
 """Gathers timings from fresh processes until the comparisons are sharp enough."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from statistics import median
 from time import perf_counter
 from typing import Any
@@ -12,12 +12,17 @@ from edgeopt.progress import Advance
 
 FEWEST_PROCESSES = 4  # run even after the time is up: fewer give no useful interval
 USUAL_PROCESSES = 10  # before this many, an interval may be narrow by luck
+LEAST_SHARE = 0.05  # of a time, once its overhead is off: less is lost in the overhead's noise
 
 
 class Samples:
-    """Everything measured so far. Models are known by their place in the run."""
+    """Everything measured so far. Models are known by their place in the run.
 
-    def __init__(self, models: int) -> None:
+    `net_of`, if given, names for each model the runtime whose call overhead is taken off its times.
+    """
+
+    def __init__(self, models: int, net_of: Sequence[str] = ()) -> None:
+        self._net_of = net_of
         self.loads: list[list[Load]] = [[] for _ in range(models)]
         self.process_us: list[list[float]] = [[] for _ in range(models)]
         self.overheads: dict[str, list[float]] = defaultdict(list)
@@ -28,6 +33,8 @@ class Samples:
         self.processes += 1
         for index, records in enumerate(answer["loads"]):
             loads = [Load(*record) for record in records]
+            if self._net_of and (means := answer["overheads"].get(self._net_of[index])):
+                loads = [_without(median(means), load) for load in loads]
             self.loads[index] += loads
             self.process_us[index].append(1e6 * median(median(load.loop_means) for load in loads))
         for runtime, means in answer["overheads"].items():
@@ -37,6 +44,13 @@ class Samples:
         return all(compare(self.process_us[a], self.process_us[b]).settled for a, b in pairs)
 
 
+def _without(overhead: float, load: Load) -> Load:
+    def net(times: list[float]) -> list[float]:
+        return [max(time - overhead, LEAST_SHARE * time) for time in times]
+
+    return load._replace(loop_means=net(load.loop_means), singles=net(load.singles))
+
+
 def gather(
     run_process: Callable[[int], dict[str, Any]],
     models: int,
@@ -44,9 +58,10 @@ def gather(
     max_seconds: float,
     advance: Advance,
     clock: Callable[[], float] = perf_counter,
+    net_of: Sequence[str] = (),
 ) -> Samples:
     """Stops on the intervals' widths, never on a verdict, which would favour lucky runs."""
-    samples, start, shown = Samples(models), clock(), 0.0
+    samples, start, shown = Samples(models, net_of), clock(), 0.0
     while True:
         samples.add(run_process(samples.processes))
         count, used = samples.processes, (clock() - start) / max_seconds

@@ -13,9 +13,9 @@ from edgeopt.benchmarking.results import BenchResult, Candidate, Variant
 from edgeopt.data.loading import load_data
 from edgeopt.errors import EdgeoptError
 from edgeopt.progress import progress_bar
+from edgeopt.runtimes.compiler import find_compiler
 from edgeopt.training.recipe import ACTIVATIONS, Recipe, format_hidden
 
-FORMATS = ("tflite", "onnx")
 RANDOM_FEATURES = 784
 CLASSES = 10
 SAMPLES = 256
@@ -52,6 +52,7 @@ def export_forms(
 ) -> dict[Form, Path]:
     """Every form of the model that `make_model(activation)` gives, in the order of the results."""
     files: dict[Form, Path] = {}
+    formats = ["tflite", "onnx", *(["c"] if find_compiler() else [])]
     with progress_bar(title, len(ACTIVATIONS), enabled=progress) as advance:
         from edgeopt.exporting.pipeline import export
 
@@ -60,11 +61,11 @@ def export_forms(
             model = make_model(activation)
             for fused in False, True:
                 done = export(
-                    model, folder, formats=FORMATS, fuse=fused, data=data, name=activation
+                    model, folder, formats=formats, fuse=fused, data=data, name=activation
                 )
                 files |= {Form(file.format, activation, fused): file.path for file in done.files}
             advance(1, "")
-    return dict(sorted(files.items(), key=lambda item: FORMATS.index(item[0].format)))
+    return dict(sorted(files.items(), key=lambda item: formats.index(item[0].format)))
 
 
 def compare_forms(

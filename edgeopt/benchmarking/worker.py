@@ -43,6 +43,7 @@ def inspect_models(job: Record, open_model: Open) -> Record:
                 "options": options,
                 "runtime": runner.runtime,
                 "version": runner.version,
+                "native": runner.native,
                 "inputs": [(*spec[:2], np.dtype(spec.dtype).name) for spec in runner.inputs],
                 "quantization": runner.quantization(),
                 "executed": runner.executed(),

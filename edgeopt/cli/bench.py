@@ -35,10 +35,10 @@ from edgeopt.cli.shell import Outcome, shell
 )
 @shell
 def bench(**options: Any) -> Outcome:
-    """Time .tflite and .onnx files, comparing each with the first.
+    """Time .tflite, .onnx and .c files, comparing each with the first.
 
     With no files, runs the standard comparison: ReLU, leaky ReLU, ELU and SELU, each with
-    BatchNorm unfused and fused, on both runtimes.
+    BatchNorm unfused and fused, in each format.
     """
     from edgeopt.benchmarking import run
     from edgeopt.report.bench_tables import bench_view

@@ -214,10 +214,9 @@ class CTarget(Target):
 
     def notes(self, runner: Runner) -> list[str]:
         memory = self._footprint
-        build = f"cc -O2 {self.processor.flags}".strip()
         return [
-            f"Tuned for {self.processor.name}; build it with `{build}`. It takes {memory.flash:,} "
-            f"bytes of flash, plus its code, and {memory.ram:,} bytes of RAM."
+            f"Tuned for {self.processor.name}; build it with `{self.processor.command}`. It takes "
+            f"{memory.flash:,} bytes of flash, plus its code, and {memory.ram:,} bytes of RAM."
         ]
 
 

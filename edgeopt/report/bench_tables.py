@@ -47,8 +47,13 @@ def _details(result: BenchResult) -> RenderableType:
 def _legend(result: BenchResult) -> Iterator[str]:
     yield f"{conditions(result)}."
     for runtime, overhead in {t.runtime: t.overhead_us for t in result.results}.items():
-        cost = "was not measured" if overhead is None else f"of {figure(overhead)} µs is included"
-        yield f"{runtime} {result.versions[runtime]}: its call overhead {cost}."
+        fate = "taken off" if result.overhead_removed else "included"
+        cost = (
+            f"its call overhead of {figure(overhead)} µs is {fate}"
+            if overhead
+            else "no call overhead was measured"
+        )
+        yield f"{runtime} {result.versions[runtime]}: {cost}."
 
 
 def _against_first(result: BenchResult) -> RenderableType:

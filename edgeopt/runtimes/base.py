@@ -37,6 +37,7 @@ class Runner(ABC):
     outputs: list[Spec]
     runtime = "unknown"
     version = "unknown"
+    native = False  # whether `timer` loops outside Python
 
     @abstractmethod
     def _invoke(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:

@@ -56,12 +56,15 @@ def library_of(path: Path) -> bytes:
         with tempfile.TemporaryDirectory(prefix="edgeopt-") as scratch:
             harness, library = Path(scratch, "harness.c"), Path(scratch, "model" + _SUFFIX)
             harness.write_text(_harness(description["prefix"], count))
-            build_library([source, harness], library)
+            try:
+                build_library([source, harness], library)
+            except EdgeoptError as error:
+                raise EdgeoptError(f"{source} may be truncated or edited: {error}") from error
             remembered.append(library.read_bytes())
     return remembered[0]
 
 
-@lru_cache(maxsize=16)
+@lru_cache(maxsize=32)
 def _remembered(_settings: object) -> list[bytes]:
     return []
 
@@ -91,6 +94,7 @@ def _unload(handle: int, folder: tempfile.TemporaryDirectory[str]) -> None:
 
 class CRunner(Runner):
     runtime = "C"
+    native = True
 
     def __init__(self, path: Path, library: str | None = None) -> None:
         """`library` is the file already compiled."""
@@ -109,7 +113,9 @@ class CRunner(Runner):
         try:
             self._library = ctypes.CDLL(str(copy))
         except OSError as error:
-            raise EdgeoptError(f"{path} does not match its header; export it again.") from error
+            raise EdgeoptError(
+                f"{path} is truncated or not its header's; export it again."
+            ) from error
         weakref.finalize(self, _unload, self._library._handle, folder)
         self._batch = self._library.edgeopt_batch
         self._batch.argtypes, self._batch.restype = (_POINTER, _SIZE, _POINTER), None
@@ -123,7 +129,9 @@ class CRunner(Runner):
         return ("" if "__clang__" in macros else "gcc ") + macros["__VERSION__"].strip('"')
 
     def _results(self, count: int) -> list[np.ndarray]:
-        return [np.empty((count, *spec.shape[1:]), spec.dtype) for spec in self.outputs]  # type: ignore[arg-type]
+        return [
+            np.empty((count, *shape), dtype) for _, shape, dtype in self._description["outputs"]
+        ]
 
     def _invoke(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         count = len(arrays[0])

@@ -22,7 +22,8 @@ NATIVE = "-mcpu=native" if platform.machine().lower() in ("aarch64", "arm64") el
 def find_compiler() -> tuple[str, ...] | None:
     """The command in $CC, else the system's compiler, else the one in the ziglang package."""
     if os.environ.get("CC"):
-        return tuple(shlex.split(os.environ["CC"]))
+        command = tuple(shlex.split(os.environ["CC"]))
+        return command if shutil.which(command[0]) else None
     if found := next(filter(shutil.which, ("cc", "gcc", "clang")), None):
         return (found,)
     return (sys.executable, "-m", "ziglang", "cc") if find_spec("ziglang") else None
@@ -30,7 +31,7 @@ def find_compiler() -> tuple[str, ...] | None:
 
 def compiler() -> tuple[str, ...]:
     command = find_compiler()
-    if not command or not shutil.which(command[0]):
+    if not command:
         raise UnsupportedError(
             "C files are compiled to be verified and run, and no compiler was found; install gcc "
             "or clang, or run `pip install ziglang`."

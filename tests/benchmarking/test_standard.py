@@ -8,10 +8,11 @@ def test_the_standard_comparison_sets_each_form_against_its_own_baselines():
     rows = {(row["runtime"], row["activation"], row["fused"]): row for row in result["results"]}
     assert list(rows) == [
         (runtime, activation, fused)
-        for runtime in ("LiteRT", "ONNX Runtime")
+        for runtime in ("LiteRT", "ONNX Runtime", "C")
         for activation in ("relu", "leaky_relu", "elu", "selu")
         for fused in (False, True)
     ]
+    assert result["overhead_removed"]
     assert result["network"] == "784 inputs, hidden 12x3"
 
     def over(row, baseline):

@@ -46,6 +46,8 @@ def test_exports_of_keras_2_files_give_what_keras_2_recorded(recording, tmp_path
     source = next(p for p in sorted(KERAS2.glob(f"{recording.stem}[._]*")) if p != recording)
     with np.load(recording) as stored:
         inputs, outputs = ([stored[k] for k in sorted(stored) if k.startswith(s)] for s in "io")
-    for file in edgeopt.export(source, tmp_path, formats="tflite,onnx").files:
+    tolerance = 3e-3 if "mixed" in source.name else 1e-4  # recorded in float16
+    trust = "lambda" in source.name
+    for file in edgeopt.export(source, tmp_path, formats="tflite,onnx", trust=trust).files:
         for ours, theirs in zip(edgeopt.load(file.path).run(inputs), outputs, strict=True):
-            np.testing.assert_allclose(ours, theirs, atol=1e-4 * np.ptp(theirs))
+            np.testing.assert_allclose(ours, theirs, atol=tolerance * np.ptp(theirs))

@@ -1,4 +1,4 @@
-"""The kernel in which each output channel reads only its own: copies, pools, depthwise convolutions.
+"""The kernel in which each channel reads only its own: copies, pools, depthwise convolutions.
 
 Each output combines the source's elements at a grid of taps. A copy has one tap.
 """
@@ -9,7 +9,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from edgeopt.formats.c.nest import Fused, Nest, Point, load, points
+from edgeopt.formats.c.fused import Fused
+from edgeopt.formats.c.nest import Nest, Point, load, points
 from edgeopt.formats.c.primitives import call
 from edgeopt.formats.c.processors import Processor
 from edgeopt.formats.c.text import Code, number, plus

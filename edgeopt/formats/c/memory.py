@@ -61,7 +61,7 @@ def plan_memory(
         whole = placed(step.output)
         if isinstance(step.head.op, ops.Pad | ops.Concat):
             for tensor, part in parts_of(step.head, whole):
-                if tensor not in packed:
+                if tensor not in packed and step.head.inputs.count(tensor) == 1:
                     views.setdefault(tensor, part)
 
     lives: dict[str, list[int]] = {}

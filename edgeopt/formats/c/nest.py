@@ -4,24 +4,16 @@ No kernel writes where it reads, so a last tile or vector that would not fit is 
 overlap the one before it. That leaves no remainder loops and no masks.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
 from itertools import product
 
+from edgeopt.formats.c.fused import Fused
 from edgeopt.formats.c.primitives import call
 from edgeopt.formats.c.text import Code, plus
 from edgeopt.formats.c.views import Sizes, View, collapsed
 
 Point = tuple[int, ...]
-
-
-@dataclass(frozen=True)
-class Fused:
-    """An elementwise operation: `apply(width, value, *operands)` gives its C expression."""
-
-    apply: Callable[..., str]
-    operands: list[View] = field(default_factory=list)
 
 
 def points(tile: Sequence[int]) -> list[Point]:
@@ -49,11 +41,15 @@ class Nest:
         return plain and self.output.strides[-1] == 1
 
     @contextmanager
-    def loops(self, tile: Sequence[int], axes: Sequence[int] | range) -> Iterator[None]:
+    def loops(
+        self, tile: Sequence[int], axes: Sequence[int] | range, last_size: str | None = None
+    ) -> Iterator[None]:
+        """`last_size` is a C variable that holds the size of the last of `axes`."""
         with ExitStack() as stack:
             for axis in axes:
                 name = "c" if axis == len(self.shape) - 1 else f"i{axis}"
-                index = stack.enter_context(self.code.loop(name, self.shape[axis], tile[axis]))
+                size = last_size if last_size and axis == axes[-1] else self.shape[axis]
+                index = stack.enter_context(self.code.loop(name, size, tile[axis]))
                 self.indices[axis] = [(index, 1)]
             yield
 

@@ -72,7 +72,7 @@ def pack(
     size = _even_share(len(vectors), most)
     turns = outputs // (size * width)
 
-    # Whole panels first; then the rest, with a narrower last vector apart so that rows stay aligned.
+    # Whole panels, then the rest; a narrower last vector stands apart so that rows stay aligned.
     ending = vectors[turns * size :]
     sections = [vectors[turn * size : (turn + 1) * size] for turn in range(turns)]
     sections += [[v for v in ending if v[1] == width], [v for v in ending if v[1] != width]]

@@ -27,7 +27,8 @@ def _exponential_series() -> str:
     reach = math.log(2) / 2
     taylor = np.polynomial.Polynomial([1 / math.factorial(n) for n in range(2, 14)])
     fitted = np.polynomial.Chebyshev.interpolate(taylor, 4, (-reach, reach))
-    c = [f"splat$({number(each)})" for each in fitted.convert(kind=np.polynomial.Polynomial).coef]
+    coefficients = np.asarray(fitted.convert(kind=np.polynomial.Polynomial).coef, float)
+    c = [f"splat$({number(each)})" for each in coefficients]
     # In two halves, which halves the time that a single vector waits.
     return (
         "const f32x$ square = t * t;\n"

@@ -16,7 +16,7 @@ class Intrinsics:
 
 @dataclass(frozen=True)
 class Processor:
-    """`widths` are its vector sizes in floats, widest first. `batch_rows` of 1 means no batching."""
+    """`widths` are its vector sizes in floats, widest first. `batch_rows` go in one pass."""
 
     name: str
     flags: str
@@ -30,6 +30,10 @@ class Processor:
     @property
     def lanes(self) -> int:
         return self.widths[0]
+
+    @property
+    def command(self) -> str:
+        return f"cc -O2 {self.flags}".strip()
 
     def widest_within(self, channels: int) -> int:
         return next(width for width in self.widths if width <= channels)
@@ -65,10 +69,10 @@ _NEON = Intrinsics(
 PROCESSORS = {
     each.name: each
     for each in (
-        Processor("avx512", "-mavx512f -mavx512vl -mfma", (16, 8, 4, 1), 32, 24, intrinsics=_X86),
-        Processor("avx2", "-mavx2 -mfma", (8, 4, 1), 16, 24, intrinsics=_X86),
-        Processor("neon", "", (4, 1), 32, 12, intrinsics={4: _NEON}),
-        Processor("generic", "", (4, 1), 16, 12),
+        Processor("avx512", "-mavx512f -mavx512vl -mfma", (16, 8, 4, 1), 32, 48, intrinsics=_X86),
+        Processor("avx2", "-mavx2 -mfma", (8, 4, 1), 16, 48, intrinsics=_X86),
+        Processor("neon", "", (4, 1), 32, 24, intrinsics={4: _NEON}),
+        Processor("generic", "", (4, 1), 16, 24),
         Processor("cortex-m", "-ffp-contract=fast", (1,), 16, 1, chains=2),
     )
 }

@@ -28,7 +28,7 @@ class Code:
         self.line("}")
 
     @contextmanager
-    def loop(self, index: str, size: int, step: int = 1) -> Iterator[str | None]:
+    def loop(self, index: str, size: int | str, step: int = 1) -> Iterator[str | None]:
         """Covers `size` in whole steps, the last one moved back to overlap if it would not fit.
 
         Yields the index, or None where one step is all and no loop is written.
@@ -36,11 +36,12 @@ class Code:
         if size == step:
             yield None
             return
-        counter = index if size % step == 0 else f"{index}_"
+        whole = step == 1 or (isinstance(size, int) and size % step == 0)
+        counter = index if whole else f"{index}_"
         advance = f"{counter}++" if step == 1 else f"{counter} += {step}"
         with self.block(f"for (ptrdiff_t {counter} = 0; {counter} < {size}; {advance})"):
             if counter != index:
-                last = size - step
+                last = size - step if isinstance(size, int) else f"{size} - {step}"
                 self.line(f"const ptrdiff_t {index} = {counter} < {last} ? {counter} : {last};")
             yield index
 
@@ -63,5 +64,5 @@ def identifier(name: str, fallback: str) -> str:
 
 
 def quoted(value: object) -> str:
-    """JSON on one line that can neither end a comment, start one, nor form a trigraph."""
-    return json.dumps(value).replace("*", r"\u002a").replace("??", r"\u003f\u003f")
+    """JSON on one line that cannot end a comment, form a trigraph or look like a call."""
+    return re.sub(r"[*?(]", lambda found: f"\\u{ord(found[0]):04x}", json.dumps(value))

@@ -52,12 +52,11 @@ class MultiAxisBatchNormalization(keras.layers.Layer):
         if training and self.trainable:
             raise ValueError(f"layer '{self.name}' is called with training=True, but only infers")
         wide = partial(keras.ops.cast, dtype=keras.backend.result_type(inputs.dtype, "float32"))
-        y = wide(inputs) - wide(self.moving_mean)
-        y = y * keras.ops.rsqrt(wide(self.moving_variance) + self.epsilon)
-        if self.scale:
-            y = y * wide(self.gamma)
-        if self.center:
-            y = y + wide(self.beta)
+        # One multiply and one add, which rounds as Keras 2 did.
+        scale = keras.ops.rsqrt(wide(self.moving_variance) + self.epsilon)
+        scale = scale * wide(self.gamma) if self.scale else scale
+        shift = (wide(self.beta) if self.center else 0.0) - wide(self.moving_mean) * scale
+        y = wide(inputs) * scale + shift
         return keras.ops.cast(y, self.compute_dtype)
 
     def compute_output_shape(self, input_shape: Sequence[int | None]) -> Sequence[int | None]:
