@@ -131,7 +131,7 @@ def test_a_truncated_file_is_named(tmp_path, suffix, kept):
     ("arguments", "code", "cause"),
     [
         (["missing.onnx"], 1, "missing.onnx does not exist"),
-        (["notes.txt"], 1, "expected a .tflite or .onnx file"),
+        (["notes.txt"], 1, "expected a .tflite, .onnx or .c file"),
         (["m.onnx", "--data", "digits"], 1, "no inputs for m.onnx"),
         (["m.onnx", "--hidden", "10"], 2, "not both"),
         (["m.onnx", "--threads", "0"], 2, "threads must be"),

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import edgeopt
-from tests.networks import application, ops_left, real_model
+from tests.networks import affine_ops, application, ops_left, real_model
 
 KERAS2 = Path(__file__).parents[1] / "fixtures" / "keras2"
 
@@ -23,7 +23,8 @@ KERAS2 = Path(__file__).parents[1] / "fixtures" / "keras2"
 def test_published_models(name, most_ops, tmp_path):
     result = edgeopt.export(real_model(name), tmp_path, formats="tflite,onnx")
     assert all(file.verified for file in result.files)
-    assert sum(ops_left(result)) <= most_ops
+    assert sum(affine_ops(result["tflite"])) <= most_ops
+    assert edgeopt.load(result["onnx"].path).executed().bn_ops_in_file <= most_ops
 
 
 @pytest.mark.parametrize("name", ["DenseNet121", "ResNet50V2"])

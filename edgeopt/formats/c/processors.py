@@ -40,10 +40,12 @@ class Processor:
 
 
 def _x86(guard: str, prefix: str, nonzero: str) -> Intrinsics:
+    # The masked form is the same instruction; the plain one draws a false warning from g++ 12.
+    extreme = "_mm512_maskz_{}_ps(0xFFFF, a, b)" if prefix == "_mm512" else prefix + "_{}_ps(a, b)"
     bodies = {
         "fma": f"{prefix}_fmadd_ps(a, b, c)",
-        "max": f"{prefix}_max_ps(a, b)",
-        "min": f"{prefix}_min_ps(a, b)",
+        "max": extreme.format("max"),
+        "min": extreme.format("min"),
         "nonzero": nonzero.replace("$", prefix),
     }
     return Intrinsics(guard, "immintrin.h", bodies)
