@@ -65,9 +65,9 @@ class _Model:
 def measure(
     candidates: Sequence[Candidate], settings: Settings, pairs: Iterable[tuple[int, int]] = ()
 ) -> BenchResult:
-    """Compares each candidate with the first. `pairs` are further comparisons to make sharp."""
+    """Compares each candidate with the first. `pairs`, if given, are those to make sharp."""
     start, count = perf_counter(), len(candidates)
-    pairs = [*pairs, *((index, 0) for index in range(1, count))]
+    pairs = list(pairs) or [(index, 0) for index in range(1, count)]
     max_seconds = settings.max_seconds or 8 + count
     with tempfile.TemporaryDirectory(prefix="edgeopt-") as scratch:
         orders = [_order(c, Path(scratch, f"{at}.library")) for at, c in enumerate(candidates)]

@@ -51,7 +51,7 @@ def _legend(result: BenchResult) -> Iterator[str]:
         cost = (
             f"its call overhead of {figure(overhead)} µs is {fate}"
             if overhead
-            else "no call overhead was measured"
+            else "no call overhead to measure"
         )
         yield f"{runtime} {result.versions[runtime]}: {cost}."
 
