@@ -54,6 +54,21 @@ def _model_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.option(
     "--data", metavar="D", help="A data set or file to verify on, instead of seeded inputs."
 )
+@click.option("--quantize", metavar="int8|fp16", help="Reduce the precision; int8 needs --data.")
+@click.option("--io", default="float", metavar="float|int8", help="The type of int8 files' ports.")
+@click.option(
+    "--max-drop",
+    default=1.0,
+    show_default=True,
+    metavar="POINTS",
+    help="The most accuracy that a quantized file may lose.",
+)
+@click.option(
+    "--keep-float",
+    multiple=True,
+    metavar="LAYER",
+    help="Exempt a layer from --quantize. Repeatable.",
+)
 @click.option(
     "--target",
     default="host",

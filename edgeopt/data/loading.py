@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
@@ -29,6 +29,13 @@ class InputSpec(Protocol):
     def dtype(self) -> Any: ...
 
 
+class Part(NamedTuple):
+    """An array for each of a model's inputs, and the labels if there are any."""
+
+    arrays: list[np.ndarray]
+    labels: np.ndarray | None
+
+
 def load_data(source: Source) -> Dataset:
     """Reads a name, a path, an array, an (x, y) pair or a dict with the keys of an .npz."""
     with _opened(source) as (name, content):
@@ -37,13 +44,27 @@ def load_data(source: Source) -> Dataset:
 
 def load_inputs(source: Source, specs: Sequence[InputSpec], limit: int) -> list[np.ndarray]:
     """Up to `limit` samples for each of a model's inputs, in its shape and type."""
-    with _opened(source) as (name, content):
-        arrays = _array_for_each_input(content, specs, name)
-    counts = [len(array) for array in arrays]
-    if len(set(counts)) > 1:
-        raise EdgeoptError(f"{name} has {counts} rows for the inputs; give each the same number.")
+    name, parts = read_parts(source, specs)
+    arrays = parts[-1].arrays
     # Files are often sorted by class, so the first rows would not stand for the rest.
-    rows = np.sort(np.random.default_rng(0).permutation(counts[0])[:limit])
+    rows = np.sort(np.random.default_rng(0).permutation(len(arrays[0]))[:limit])
+    return fitted_inputs(arrays, specs, name, rows)
+
+
+def read_parts(source: Source, specs: Sequence[InputSpec]) -> tuple[str, list[Part]]:
+    """A name for messages; then the training part and, if there is one, the test part."""
+    with _opened(source) as (name, content):
+        parts = _parts(content, specs, name)
+    for arrays, labels in parts:
+        counts = [len(array) for array in (*arrays, labels) if array is not None]
+        if len(set(counts)) > 1:
+            raise EdgeoptError(f"{name} has arrays of {counts} rows; give each the same number.")
+    return name, parts
+
+
+def fitted_inputs(
+    arrays: Sequence[np.ndarray], specs: Sequence[InputSpec], name: str, rows: np.ndarray
+) -> list[np.ndarray]:
     return [_fitted(array, spec, name)[rows] for array, spec in zip(arrays, specs, strict=True)]
 
 
@@ -87,25 +108,28 @@ def _as_dataset(content: Any, name: str) -> Dataset:
     return Dataset(name, *content)
 
 
-def _array_for_each_input(content: Any, specs: Sequence[InputSpec], name: str) -> list[np.ndarray]:
-    names = [spec.name for spec in specs]
-    if isinstance(content, Mapping) and set(names) <= set(content):
+def _parts(content: Any, specs: Sequence[InputSpec], name: str) -> list[Part]:
+    names, labels = [spec.name for spec in specs], None
+    if isinstance(content, Mapping) and set(names) <= set(content) and names != ["x"]:
         arrays = [content[key] for key in names]
+        labels = np.asarray(content["y"]) if "y" in content and "y" not in names else None
     elif _is_array_list(content, len(specs)):
         arrays = list(content)
     elif len(specs) == 1:
         dataset = _as_dataset(content, name)
-        return [dataset.x_train if dataset.x_test is None else dataset.x_test]
+        pairs = (dataset.x_train, dataset.y_train), (dataset.x_test, dataset.y_test)
+        return [Part([x], y) for x, y in pairs if x is not None]
     else:
         found = f"holds {brief_keys(content)}" if isinstance(content, Mapping) else "does not fit"
         raise EdgeoptError(
             f"the model has {len(names)} inputs and {name} {found}; give an .npz file with arrays "
             f"named {', '.join(names)} (in Python, also a dict, or a list in that order)."
         )
-    return [
+    checked = [
         as_samples(array, f"the samples for '{key}' in {name}")
         for key, array in zip(names, arrays, strict=True)
     ]
+    return [Part(checked, labels)]
 
 
 def _is_array_list(content: Any, count: int) -> bool:

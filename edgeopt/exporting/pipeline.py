@@ -8,23 +8,29 @@ from pathlib import Path
 from typing import Any
 
 from edgeopt.errors import UnsupportedError, UsageError
+from edgeopt.exporting.exact import ExactExport
 from edgeopt.exporting.reading import Shapes, as_path, is_onnx, open_source
+from edgeopt.exporting.reduced import ReducedExport, Reduction
 from edgeopt.exporting.results import Companion, ExportedFile, ExportResult, FuseResult, Port
 from edgeopt.exporting.targets import TARGETS, KerasTarget, OnnxTarget, Settings, Target
-from edgeopt.exporting.verification import Agreement, Verifier
+from edgeopt.exporting.verification import Verifier
 from edgeopt.files import refuse_overwrite, sha256, staging
 from edgeopt.graph.graph import Graph, Tensor
+from edgeopt.graph.grids import PortScale
 from edgeopt.passes.centring import keep_large_subtractions
 from edgeopt.passes.folding import Fate, fold
 from edgeopt.passes.layout import lay_out
-from edgeopt.runtimes.base import Runner
 
 DEFAULT_FORMATS = ("tflite", "onnx")
 
 
-def optimise(graph: Graph, *, fuse: bool = True) -> tuple[Graph, list[Fate]]:
+def optimise(
+    graph: Graph, *, fuse: bool = True, for_integers: bool = False
+) -> tuple[Graph, list[Fate]]:
     """The graph that every format is written from."""
-    graph, fates = fold(lay_out(keep_large_subtractions(graph)), keep_source=not fuse)
+    graph, fates = fold(
+        lay_out(keep_large_subtractions(graph)), keep_source=not fuse, for_integers=for_integers
+    )
     # A folded BN may have stood between a pad and its convolution, or two reshapes.
     return lay_out(graph), fates
 
@@ -36,6 +42,10 @@ def export(
     formats: str | Sequence[str] | None = None,
     fuse: bool = True,
     data: Any = None,
+    quantize: str | None = None,
+    io: str = "float",
+    max_drop: float = 1.0,
+    keep_float: str | Sequence[str] = (),
     name: str | None = None,
     target: str = "host",
     self_test: bool = False,
@@ -45,28 +55,37 @@ def export(
 ) -> ExportResult:
     """Folds `model`, a path or a Keras or ONNX model, and writes verified files into `output`.
 
-    Nothing is written unless every file agrees with the source, on `data` or on seeded inputs.
+    Nothing is written unless every file agrees with the source, on `data` or on seeded inputs;
+    or, with `quantize`, unless it loses at most `max_drop` points on held-out rows.
     """
     settings = Settings(fuse, target, self_test)
     writers = {each: TARGETS[each](settings) for each in _format_names(formats)}
     if "c" not in writers and (self_test or target != "host"):
         raise UsageError("--target and --self-test are for C; add --format c.")
+    kept = [keep_float] if isinstance(keep_float, str) else list(keep_float)
+    reduction = Reduction(quantize, io, max_drop, kept) if quantize else None
+    if reduction:
+        reduction.check(data, writers)
+    elif io != "float" or kept:
+        raise UsageError("--io and --keep-float go with --quantize.")
     path, folder = as_path(model), Path(output)
-    stem = _stem(model, name) + ("" if fuse else "_unfused")
+    stem = _stem(model, name) + "_unfused" * (not fuse) + (f"_{quantize}" if quantize else "")
     report = folder / f"{stem}.report.json"
     for writer in writers.values():
         refuse_overwrite(folder / (stem + writer.suffix), filter(None, (path, as_path(data))))
 
     source = open_source(model, input_shape, custom_objects, trust)
     verifier = Verifier(source, data)
-    graph, fates = optimise(verifier.with_taps(), fuse=fuse)
+    graph, fates = optimise(verifier.with_taps(), fuse=fuse, for_integers=quantize == "int8")
     files = []
     skipped: dict[str, str] = {}
-    with staging(folder) as scratch:
+    with staging(folder) as scratch, staging(scratch) as trials:
+        exact = ExactExport(graph, verifier)
+        route = ReducedExport(exact, reduction, data, trials) if reduction else exact
         for format, writer in writers.items():
             draft = scratch / (stem + writer.suffix)
             try:
-                files.append(_exported(format, writer, graph, verifier, draft, folder))
+                files.append(_exported(format, writer, route, draft, folder))
             except UnsupportedError as reason:
                 if formats is not None or len(skipped) == len(writers) - 1:
                     raise UnsupportedError(f"cannot write {format}: {reason}") from reason
@@ -75,11 +94,12 @@ def export(
             source=path,
             source_sha256=sha256(path) if path else None,
             fused=fuse,
-            inputs=_ports(graph.inputs),
-            outputs=_ports(source.graph.outputs),
+            precision=quantize or "float32",
+            inputs=_ports(graph.inputs, route.scales),
+            outputs=_ports(source.graph.outputs, route.scales),
             layers=fates,
             carried=[str(node) for node in graph.carried()],
-            samples=len(verifier.samples[0]),
+            samples=route.samples,
             seeded=data is None,
             files=files,
             skipped=skipped,
@@ -106,9 +126,9 @@ def fuse(
     target = (OnnxTarget if is_onnx(model) else KerasTarget)(Settings())
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, "fused" + target.suffix)
-        agreement, _ = _write_verified(target, graph, verifier, path)
+        verdict = ExactExport(graph, verifier).write(target, path)
         fused = target.model(path)
-    return FuseResult(fused, fates, agreement.max_error, not agreement.unverified_outputs)
+    return FuseResult(fused, fates, verdict.max_error, not verdict.unverified_outputs)
 
 
 def _format_names(formats: str | Sequence[str] | None) -> list[str]:
@@ -127,34 +147,18 @@ def _stem(model: Any, name: str | None) -> str:
     return name or Path(getattr(model, "name", "")).name or "model"
 
 
-def _ports(tensors: dict[str, Tensor]) -> list[Port]:
-    return [Port(name, tensor.shape, tensor.dtype) for name, tensor in tensors.items()]
-
-
-def _write_verified(
-    target: Target, graph: Graph, verifier: Verifier, path: Path
-) -> tuple[Agreement, list[str]]:
-    def written(variant: Graph, where: Path) -> Runner:
-        target.write(variant, where)
-        return target.open(where)
-
-    taps = []
-    if verifier.taps:
-        with staging(path.parent) as scratch:
-            taps = verifier.run(written(graph, scratch / path.name))
-    runner = written(verifier.without_taps(graph), path)
-    actual = verifier.run(runner) + taps[len(runner.outputs) :]
-    return verifier.check(path.name, actual), target.notes(runner)
+def _ports(tensors: dict[str, Tensor], scales: dict[str, PortScale]) -> list[Port]:
+    return [Port.of(name, tensor, scales.get(name)) for name, tensor in tensors.items()]
 
 
 def _exported(
-    format: str, target: Target, graph: Graph, verifier: Verifier, path: Path, folder: Path
+    format: str, target: Target, route: ExactExport | ReducedExport, path: Path, folder: Path
 ) -> ExportedFile:
-    agreement, notes = _write_verified(target, graph, verifier, path)
-    notes += [
+    verdict = route.write(target, path)
+    notes = verdict.notes + [
         f"Output '{name}' is unverified: it barely moves with the input, so a wrong file would "
         "agree too. Give --data with real inputs, and check that the model is trained."
-        for name in agreement.unverified_outputs
+        for name in verdict.unverified_outputs
     ]
     return ExportedFile(
         format=format,
@@ -162,13 +166,15 @@ def _exported(
         bytes=path.stat().st_size,
         sha256=sha256(path),
         ops=target.count_operators(path),
-        max_error=agreement.max_error,
-        allowance_used=agreement.allowance_used,
-        verified=not agreement.unverified_outputs,
+        max_error=verdict.max_error,
+        allowance_used=verdict.allowance_used,
+        verified=not verdict.unverified_outputs,
         notes=notes,
         companions=[
             Companion(folder / each.name, sha256(each))
-            for each in target.companions(path, verifier)
+            for each in target.companions(path, route.known_answers)
         ],
+        quality=verdict.quality,
+        float_ops=verdict.float_ops,
         memory=target.memory(),
     )

@@ -5,6 +5,9 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from edgeopt.exporting.gate import Quality
+from edgeopt.graph.graph import Tensor
+from edgeopt.graph.grids import PortScale
 from edgeopt.graph.maps import Shape
 from edgeopt.passes.folding import Fate
 
@@ -13,9 +16,24 @@ REPORT_VERSION = 1
 
 @dataclass(frozen=True)
 class Port:
+    """For an int8 port, `real = stored * scale + offset`, with lists where features differ.
+
+    Where they do not, also `real = (stored - zero_point) * scale`.
+    """
+
     name: str
     shape: Shape
     dtype: str
+    scale: Any = None
+    offset: Any = None
+    zero_point: int | None = None
+
+    @classmethod
+    def of(cls, name: str, tensor: Tensor, scale: PortScale | None) -> "Port":
+        if not scale:
+            return cls(name, tensor.shape, tensor.dtype)
+        numbers = (a.item() if a.size == 1 else a.tolist() for a in (scale.scale, scale.offset))
+        return cls(name, tensor.shape, "int8", next(numbers), next(numbers), scale.zero_point)
 
 
 @dataclass(frozen=True)
@@ -40,6 +58,8 @@ class ExportedFile:
     verified: bool
     notes: list[str]
     companions: list[Companion]
+    quality: list[Quality]
+    float_ops: list[str] | None
     memory: dict[str, int] | None
 
     @property
@@ -54,6 +74,7 @@ class ExportResult:
     source: Path | None
     source_sha256: str | None
     fused: bool
+    precision: str
     inputs: list[Port]
     outputs: list[Port]
     layers: list[Fate]

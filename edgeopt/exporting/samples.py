@@ -1,7 +1,9 @@
 """The inputs that an export is verified on."""
 
 import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -13,9 +15,12 @@ from edgeopt.graph.maps import Blocked, Map, Shape
 from edgeopt.graph.ops import Affine, Cast, Linear, Opaque, Pad, Reshape, Transpose, Weights
 from edgeopt.runtimes.base import Spec
 
+Run = Callable[[list[np.ndarray]], list[np.ndarray]]
+
 _MOST, _FEWEST = 256, 6
 # How many values, over all layers, the samples may take in all, and in one call.
 _VALUES_IN_ALL, _VALUES_AT_ONCE = 2**25, 2**22
+_VALUES_TO_JUDGE, _FEWEST_TO_JUDGE = 2**30, 200
 _LARGEST_SAMPLE = 2**28
 # Divisible by 32, as U-Nets and detectors need, and larger than usual kernels.
 _FREE_SIZE = 96
@@ -35,15 +40,38 @@ def _footprint(graph: Graph) -> int:
     return sum(sizes)
 
 
-def samples_at_once(graph: Graph) -> int:
-    batch = next(iter(graph.inputs.values())).shape[0]
-    return batch or max(_VALUES_AT_ONCE // _footprint(graph), 1)
+def affordable(graph: Graph, most: int) -> int:
+    """How many samples to calibrate or judge on: `most`, unless the model is large."""
+    return min(max(_VALUES_TO_JUDGE // _footprint(graph), _FEWEST_TO_JUDGE), most)
+
+
+def input_specs(graph: Graph) -> list[Spec]:
+    return [Spec(name, t.shape, np.dtype(t.dtype)) for name, t in graph.inputs.items()]
+
+
+def in_steps(graph: Graph, samples: Sequence[np.ndarray], run: Run) -> Iterator[list[np.ndarray]]:
+    """The first call takes one sample, as a device would; the others take batches."""
+    fixed, count = next(iter(graph.inputs.values())).shape[0], len(samples[0])
+    step = fixed or max(_VALUES_AT_ONCE // _footprint(graph), 1)
+    for start, stop in pairwise([0, *range(fixed or 1, count, step), count]):
+        yield run([array[start:stop] for array in samples])
+
+
+def run_all(graph: Graph, samples: Sequence[np.ndarray], run: Run) -> list[np.ndarray]:
+    """Each output over all samples. One that has no batch axis first comes flat."""
+
+    def join(parts: tuple[np.ndarray, ...]) -> np.ndarray:
+        if len({np.shape(part)[1:] for part in parts}) > 1 or not np.ndim(parts[0]):
+            return np.concatenate([np.ravel(part) for part in parts])
+        return np.concatenate(parts)
+
+    return [join(parts) for parts in zip(*in_steps(graph, samples, run), strict=True)]
 
 
 def choose_samples(graph: Graph, data: Any) -> list[np.ndarray]:
     """Rows of `data`, made up to a number that can show variation; or else seeded ones."""
     count = min(max(_VALUES_IN_ALL // _footprint(graph), _FEWEST), _MOST)
-    specs = [Spec(name, t.shape, np.dtype(t.dtype)) for name, t in graph.inputs.items()]
+    specs = input_specs(graph)
     rows = [] if data is None else load_inputs(data, specs, count)
     have = len(rows[0]) if rows else 0
     missing = max((_FEWEST if rows else count) - have, 0)

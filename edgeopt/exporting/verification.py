@@ -1,27 +1,23 @@
 """Compares a written file, run by its real runtime, with the source run by its own framework."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from edgeopt.errors import EdgeoptError, VerificationError
-from edgeopt.exporting.samples import choose_samples, samples_at_once
+from edgeopt.exporting.samples import Run, choose_samples, run_all
 from edgeopt.exporting.tolerance import Expectation
 from edgeopt.formats.source import Source
 from edgeopt.graph.graph import Graph, Names, Node
 from edgeopt.graph.ops import Activation, Opaque, Softmax
 from edgeopt.runtimes.base import Runner
 
-Run = Callable[[list[np.ndarray]], list[np.ndarray]]
-
-_KNOWN_ANSWERS = 2
 _EXPONENTIAL = ("elu", "selu", "tanh", "sigmoid", "swish", "hard_sigmoid", "hard_swish")
 
 
-@dataclass(frozen=True)
-class Agreement:
+class Agreement(NamedTuple):
     """`allowance_used` is the worst error as a share of what its channel allows, so at most 1."""
 
     max_error: float
@@ -43,7 +39,6 @@ class Verifier:
     def __init__(self, source: Source, data: object) -> None:
         self.source, graph = source, source.graph
         self.samples = choose_samples(graph, data)
-        self._step = samples_at_once(graph)
         tails = {name: graph.tail([tensor]) for name, tensor in graph.outputs.items()}
         self._taps_of = {
             name: [node.name for node in tail if _saturates(node) and source.can_tap(node.name)]
@@ -61,7 +56,7 @@ class Verifier:
             or bool(t.producer and isinstance(t.producer.op, Opaque))
             for t in compared
         ]
-        self._source_values = _joined(self._in_steps(lambda batch: source.run(batch, self.taps)))
+        self._source_values = self._run_all(lambda batch: source.run(batch, self.taps))
         for label, values in zip(self._labels, self._source_values, strict=True):
             if not np.isfinite(values).all():
                 advice = "give --data with real inputs" if data is None else "check it and the data"
@@ -82,7 +77,7 @@ class Verifier:
         return graph.rewritten()
 
     def run(self, runner: Runner) -> list[np.ndarray]:
-        return _joined(self._in_steps(runner.run))
+        return self._run_all(runner.run)
 
     def check(self, what: str, actual: list[np.ndarray]) -> Agreement:
         """Raises `VerificationError` unless the outputs, and the taps after them, all agree."""
@@ -111,27 +106,21 @@ class Verifier:
         return Agreement(max(e for e, _ in errors[:outputs]), max(s for _, s in errors), unverified)
 
     def known_answers(self, runner: Runner) -> tuple[list[np.ndarray], list[np.ndarray]]:
-        """A few inputs and the source's outputs for them; and the error allowed in each output."""
+        """The inputs and the source's outputs for them; and the error allowed in each output."""
         actual = self.run(runner)
         expected = self._expected(actual)[: len(actual)]
         samples = [*self.samples, *(each.values for each in expected)]
         # Twice the usual: another processor rounds differently again.
         allowed = [np.broadcast_to(2 * each.allowed, each.values.shape)[0] for each in expected]
-        return [array[:_KNOWN_ANSWERS] for array in samples], allowed
+        return samples, allowed
 
     def _expected(self, actual: list[np.ndarray]) -> list[Expectation]:
         pairs = zip(self._in_float32, actual, strict=False)
         close = all(each.compare(values)[1] <= 1 for each, values in pairs)
         return self._in_float32 if close else self._in_float64 or self._in_float32
 
-    def _in_steps(self, run: Run) -> list[list[np.ndarray]]:
-        """The first call takes one sample, as a device would; the others take batches."""
-        count, fixed = len(self.samples[0]), next(iter(self.source.graph.inputs.values())).shape[0]
-        starts = [0, *range(fixed or 1, count, self._step)]
-        stops = [*starts[1:], count]
-        return [
-            run([array[a:b] for array in self.samples]) for a, b in zip(starts, stops, strict=True)
-        ]
+    def _run_all(self, run: Run) -> list[np.ndarray]:
+        return run_all(self.source.graph, self.samples, run)
 
     @cached_property
     def _in_float32(self) -> list[Expectation]:
@@ -142,10 +131,10 @@ class Verifier:
     def _in_float64(self) -> list[Expectation] | None:
         """Decides where the source's own rounding may be the larger error."""
         try:
-            steps = self._in_steps(lambda batch: self.source.run(batch, self.taps, precise=True))
+            precise = self._run_all(lambda batch: self.source.run(batch, self.taps, precise=True))
         except EdgeoptError:  # the framework lacks a float64 kernel, so the float32 verdict stands
             return None
-        triples = zip(self._source_values, self._squashed, _joined(steps), strict=True)
+        triples = zip(self._source_values, self._squashed, precise, strict=True)
         expected = [Expectation.of(v, squashed=squashed, precise=p) for v, squashed, p in triples]
         # A probability is as noisy as its logits, though only the few unsaturated ones show it.
         graph = self.source.graph
@@ -155,14 +144,3 @@ class Verifier:
                 noise = np.maximum(expected[index].noise, logits.noise / 4)
                 expected[index] = replace(expected[index], noise=noise)
         return expected
-
-
-def _joined(steps: Sequence[list[np.ndarray]]) -> list[np.ndarray]:
-    """Each output over all steps. One that has no batch axis first is compared flat."""
-
-    def join(parts: tuple[np.ndarray, ...]) -> np.ndarray:
-        if len({np.shape(part)[1:] for part in parts}) > 1 or not np.ndim(parts[0]):
-            return np.concatenate([np.ravel(part) for part in parts])
-        return np.concatenate(parts)
-
-    return [join(parts) for parts in zip(*steps, strict=True)]

@@ -1,11 +1,13 @@
 """The graph that readers build, passes rewrite and writers walk."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from typing import Any
 
+from edgeopt.graph.grids import Grid
 from edgeopt.graph.maps import Shape
-from edgeopt.graph.ops import Cast, Linear, Op, Opaque, Site
+from edgeopt.graph.ops import Cast, Linear, Op, Opaque, Requantize, Site
 
 
 class Names:
@@ -27,6 +29,7 @@ class Names:
 class Tensor:
     shape: Shape
     dtype: str = "float32"
+    grid: Grid | None = None  # set where int8 values stand for real ones
     producer: "Node | None" = field(default=None, repr=False)
     readers: "list[Node]" = field(default_factory=list, repr=False)
 
@@ -65,7 +68,7 @@ Rule = Callable[["Graph", Node, list[Tensor]], Tensor | None]
 class Graph:
     """Nodes stay in the order they were added, which is an order they can run in.
 
-    `origin` holds what only the source's own format can use, under that format's name.
+    `origin` holds what passes ignore and a writer may use, such as a source format's own details.
     """
 
     def __init__(self, origin: dict[str, Any] | None = None) -> None:
@@ -81,13 +84,18 @@ class Graph:
     def __getitem__(self, name: str) -> Node:
         return self._nodes[name]
 
-    def add_input(self, name: str, shape: Shape, dtype: str = "float32") -> Tensor:
-        self.inputs[name] = Tensor(shape, dtype)
+    def add_input(
+        self, name: str, shape: Shape, dtype: str = "float32", grid: Grid | None = None
+    ) -> Tensor:
+        self.inputs[name] = Tensor(shape, "int8" if grid else dtype, grid)
         return self.inputs[name]
 
-    def add(self, name: str, op: Op, *inputs: Tensor) -> Tensor:
-        dtype = op.dtype if isinstance(op, Cast) else inputs[0].dtype
-        output = Tensor(op.shape(*(tensor.shape for tensor in inputs)), dtype)
+    def add(self, name: str, op: Op, *inputs: Tensor, grid: Grid | None = None) -> Tensor:
+        """The output has the first input's type and grid, unless the operator or `grid` says."""
+        dtype, grid = op.dtype if isinstance(op, Cast) else inputs[0].dtype, grid or inputs[0].grid
+        if isinstance(op, Requantize):
+            dtype, grid = "int8" if op.grid else "float32", op.grid
+        output = Tensor(op.shape(*(tensor.shape for tensor in inputs)), dtype, grid)
         return self.add_node(name, op, inputs, [output]).output
 
     def add_node(self, name: str, op: Op, inputs: Sequence[Tensor], outputs: list[Tensor]) -> Node:
@@ -100,7 +108,7 @@ class Graph:
         return node
 
     def copy_node(self, node: Node, inputs: Sequence[Tensor]) -> list[Tensor]:
-        outputs = [Tensor(tensor.shape, tensor.dtype) for tensor in node.outputs]
+        outputs = [Tensor(tensor.shape, tensor.dtype, tensor.grid) for tensor in node.outputs]
         return self.add_node(node.name, node.op, inputs, outputs).outputs
 
     def is_output(self, tensor: Tensor) -> bool:
@@ -140,11 +148,17 @@ class Graph:
     def carried(self) -> list[Node]:
         return [node for node in self if isinstance(node.op, Opaque)]
 
+    def with_outputs(self, outputs: dict[str, Tensor]) -> "Graph":
+        """The very same nodes, seen with other outputs."""
+        graph = copy(self)
+        graph.outputs = outputs
+        return graph
+
     def blank(self) -> "tuple[Graph, dict[Tensor, Tensor]]":
         """A graph with only the same inputs, and the new tensor for each old one."""
         graph = Graph(self.origin)
         inputs = self.inputs.items()
-        return graph, {t: graph.add_input(name, t.shape, t.dtype) for name, t in inputs}
+        return graph, {t: graph.add_input(name, t.shape, t.dtype, t.grid) for name, t in inputs}
 
     def rewritten(self, rule: Rule = lambda *_: None) -> "Graph":
         """A new graph, made by `rule` from each node that an output depends on."""
@@ -163,7 +177,8 @@ class Graph:
         def chain(graph: Graph, node: Node, inputs: list[Tensor]) -> Tensor | None:
             result = None
             for suffix, op in steps(node):
-                result = graph.add(node.name + suffix, op, result or inputs[0])
+                grid = node.output.grid if isinstance(op, Linear) else None
+                result = graph.add(node.name + suffix, op, result or inputs[0], grid=grid)
             return result
 
         return self.rewritten(chain)

@@ -21,6 +21,8 @@ from edgeopt.passes.spreading import Plan
 _LARGE_REGION = 24
 # The largest shift that a split may leave: far from float32's overflow, even once summed.
 _LARGEST_SHIFT = 1e20
+# The same in int8, in deviations of the signal that shares the grid with it.
+_LARGEST_INTEGER_SHIFT = 8
 _NAMES_SHOWN = 3
 
 Outcome = Literal["folded", "merged", "reduced", "kept"]
@@ -37,9 +39,14 @@ class Fate:
     detail: str
 
 
-def fold(graph: Graph, *, keep_source: bool = False) -> tuple[Graph, list[Fate]]:
-    """With `keep_source`, only the Affines that lowering made may move."""
-    folder = _Folder(graph.rewritten())
+def fold(
+    graph: Graph, *, keep_source: bool = False, for_integers: bool = False
+) -> tuple[Graph, list[Fate]]:
+    """With `keep_source`, only the Affines that lowering made may move.
+
+    In int8 all channels share one grid, so `for_integers` forgoes folds that drive them apart.
+    """
+    folder = _Folder(graph.rewritten(), for_integers)
     affines = [node for node in folder.graph if isinstance(node.op, Affine)]
     roles = {"lowering"} if keep_source else {"lowering", "batch_norm", "normaliser", "arithmetic"}
     folder.run([node for node in affines if _affine(node).role in roles])
@@ -52,8 +59,8 @@ def _affine(node: Node) -> Affine:
 
 
 class _Folder:
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
+    def __init__(self, graph: Graph, for_integers: bool) -> None:
+        self.graph, self.for_integers = graph, for_integers
         self.position = {node: index for index, node in enumerate(graph)}
         self.explored: set[Tensor] = set()
         self.removed: set[Node] = set()
@@ -93,7 +100,7 @@ class _Folder:
 
     def _reduce(self, node: Node) -> None:
         for rebalance in (False, True):
-            for leaving, backward, staying in _splits(_affine(node).map):
+            for leaving, backward, staying in _splits(_affine(node), self.for_integers):
                 try:
                     self._move(node, leaving, backward, rebalance, allowance=0)
                 except Blocked:
@@ -112,6 +119,8 @@ class _Folder:
         finally:
             if len(plan.maps) > _LARGE_REGION:
                 self.explored.update(t for t, each in plan.maps.items() if each.cost)
+        if self.for_integers and plan.compensators:
+            raise Blocked("undoing it in other branches would cost them int8 precision")
         if plan.added_cost() > allowance:
             raise Blocked("other branches would need more operations than this saves")
         plan.apply()
@@ -148,11 +157,16 @@ class _Folder:
         return merged
 
 
-def _splits(whole: Map) -> Iterator[tuple[Map, bool, Map]]:
+def _splits(op: Affine, for_integers: bool) -> Iterator[tuple[Map, bool, Map]]:
     """(the part that leaves, whether it goes backward, the one operation that stays)."""
+    whole, typical = op.map, op.gives or op.map
     scale, shift, rank = whole.scale, whole.shift, whole.rank
     divisible = (np.abs(shift) <= _LARGEST_SHIFT * np.abs(scale)).all()
     early_shift = Map.of(1, shift / np.where(scale == 0, 1, scale), rank)
+    if for_integers:
+        divisible &= (np.abs(typical.shift) <= _LARGEST_INTEGER_SHIFT * np.abs(typical.scale)).all()
+        # Backward first: the BN's scale is what evens its channels out.
+        yield whole.scale_only(), True, whole.shift_only()
     if divisible:
         yield whole.scale_only(), False, early_shift
     yield whole.scale_only(), True, whole.shift_only()

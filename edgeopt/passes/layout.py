@@ -89,7 +89,7 @@ class _Layout:
         elif len(node.inputs) > 1:
             axes = min((self.views[t].axes for t in node.inputs), key=lambda a: self._cost(node, a))
         inputs = [self._stored(tensor, axes) for tensor in node.inputs]
-        stored = self.graph.add(node.name, op.stored_as(axes), *inputs)
+        stored = self.graph.add(node.name, op.stored_as(axes), *inputs, grid=node.output.grid)
         if isinstance(op, Reduce) and not op.keep:
             kept = [axis for axis in axes if axis is not None and axis not in op.axes]
             axes = tuple(sorted(kept).index(axis) for axis in kept)

@@ -23,7 +23,9 @@ from edgeopt.graph.ops import (
 def lower_activations(graph: Graph) -> Graph:
     return graph.expanded(
         lambda node: (
-            _activation_steps(node.op, node.input.rank) if isinstance(node.op, Activation) else []
+            _activation_steps(node.op, node.input.rank)
+            if isinstance(node.op, Activation) and not node.output.grid
+            else []
         )
     )
 

@@ -62,7 +62,8 @@ def _transposed_steps(op: ConvTranspose) -> list[tuple[str, Op]]:
     kernel = np.pad(kernel, [*((0, zeros) for zeros in short), (0, 0), (0, 0)])
     crops = tuple((a, b + zeros) for (a, b), zeros in zip(op.crops, short, strict=True))
     whole = ConvTranspose(
-        Weights.of(kernel, weights.bias), Window.valid(kernel.shape[:-2], window.strides)
+        replace(Weights.of(kernel, weights.bias), half=weights.half),
+        Window.valid(kernel.shape[:-2], window.strides),
     )
     if crops in (whole.crops, whole.window.same(window.strides).pads):
         return [("", replace(whole, window=whole.window.with_pads(crops)))]

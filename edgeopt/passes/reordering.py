@@ -23,7 +23,7 @@ def absorb_transposes(graph: Graph) -> Graph:
     # Shapes between a changed Dense and its transpose are stale, so they are worked out afresh.
     return graph.rewritten(
         lambda new, node, inputs: (
-            new.add(node.name, node.op, *inputs)
+            new.add(node.name, node.op, *inputs, grid=node.output.grid)
             if isinstance(node.op, Elementwise | Reshape)
             else None
         )

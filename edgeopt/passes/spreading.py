@@ -79,6 +79,8 @@ class Plan:
             raise Blocked("it would change a model output")
         if tensor.producer is None:
             raise Blocked("it would change a model input")
+        if tensor.grid:
+            raise Blocked("it would change the range of an int8 tensor")
         if tensor in self.off_limits:
             raise Blocked(f"the branches around {source} leave no room for it")
         if tensor.producer is not source:

@@ -33,7 +33,8 @@ def _tidied(graph: Graph, node: Node, inputs: list[Tensor]) -> Tensor | None:
         if before.op.value or sum(map(sum, outer)) != sum(map(sum, before.op.pads)):
             return None
         pads = tuple((a + c, b + d) for (a, b), (c, d) in zip(op.window.pads, outer, strict=True))
-        return graph.add(node.name, replace(op, window=op.window.with_pads(pads)), before.input)
+        padded = replace(op, window=op.window.with_pads(pads))
+        return graph.add(node.name, padded, before.input, grid=node.output.grid)
     same = (node.output.shape, node.output.dtype) == (tensor.shape, tensor.dtype)
     sizes_tell = isinstance(op, Cast | Reshape) or None not in tensor.shape[1:]
     return tensor if same and sizes_tell else None

@@ -1,6 +1,7 @@
 """What `fuse-export` and `inspect` print."""
 
 from collections import Counter
+from collections.abc import Iterator
 
 from rich import box
 from rich.console import Group, RenderableType
@@ -12,6 +13,7 @@ from edgeopt.exporting.inspection import Inspection
 from edgeopt.exporting.results import ExportResult
 from edgeopt.passes.folding import Fate
 
+_CLASSES_SHOWN = 20
 _ROLES = {"batch_norm": "BN", "normaliser": "normaliser", "centring": "subtraction"}
 _COLOURS = {"folded": "green", "merged": "green", "reduced": "yellow", "kept": "red"}
 
@@ -45,7 +47,7 @@ def _folds(fates: list[Fate], carried: list[str], fused: bool = True) -> list[Re
 
 def export_view(result: ExportResult) -> RenderableType:
     table = _table("file", ">size", ">max error", "check", "ops")
-    notes = []
+    notes: list[RenderableType] = []
     for file in result.files:
         ops = ", ".join(f"{count} {name}" for name, count in file.ops.items())
         check = Text("verified", "green") if file.verified else Text("UNVERIFIED", "red")
@@ -55,12 +57,54 @@ def export_view(result: ExportResult) -> RenderableType:
         notes += [Text(f"{file.path.name}: {note}") for note in file.notes]
     notes += [Text(f"Skipped {name}: {reason}") for name, reason in result.skipped.items()]
     inputs = "seeded inputs" if result.seeded else "samples"
+    if result.precision != "float32":
+        inputs = inputs.replace("samples", "held-out samples")
+        notes = [*_quality(result), *notes]
     closing = Text(
         f"Compared with the source on {result.samples} {inputs}. Report: {result.report}"
     )
     return Group(
         *_folds(result.layers, result.carried, result.fused), "", table, "", *notes, closing
     )
+
+
+def _quality(result: ExportResult) -> Iterator[RenderableType]:
+    def percent(share: float | None) -> str:
+        return "" if share is None else f"{share:.2%}"
+
+    table = _table(
+        "format", "output", ">accuracy before", ">after", ">agreement", ">SNR dB", "points lost"
+    )
+    judged = [(file, each) for file in result.files for each in file.quality]
+    for file, each in judged:
+        shares = map(percent, (each.accuracy_before, each.accuracy_after, each.agreement))
+        lost = f"{each.drop:.2f} of {each.measure}"
+        table.add_row(file.format, Text(each.output), *shares, f"{each.snr_db:.1f}", lost)
+    yield from (table, "")
+
+    recalls = [file.quality[0].classes or [] for file in result.files]
+    if recalls[0]:
+        table = _table(
+            "class", ">samples", ">recall before", *(f">{f.format}" for f in result.files)
+        )
+        rows = list(zip(*recalls, strict=True))
+        worst = sorted(rows, key=lambda row: min(c.recall_after - c.recall_before for c in row))
+        for row in rows if len(rows) <= _CLASSES_SHOWN else worst[:_CLASSES_SHOWN]:
+            shares = map(percent, (row[0].recall_before, *(each.recall_after for each in row)))
+            table.add_row(Text(str(row[0].label)), str(row[0].samples), *shares)
+        yield table
+        yield "Those that lose most; the report has all.\n" if len(rows) > _CLASSES_SHOWN else ""
+
+    for file in result.files:
+        counts = Counter(file.float_ops)
+        left = ", ".join(op + (f" x{count}" if count > 1 else "") for op, count in counts.items())
+        yield Text(f"{file.path.name}: left in float32: {left or 'nothing'}.")
+    for port in (*result.inputs, *result.outputs):
+        if port.zero_point is not None:
+            grid = f"scale {port.scale:.6g} and zero point {port.zero_point}"
+            yield Text(f"'{port.name}' is int8, with {grid}.")
+        elif port.scale is not None:
+            yield Text(f"'{port.name}' is int8; the report gives each feature's scale.")
 
 
 def _count(number: int | None) -> str:

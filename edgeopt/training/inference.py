@@ -5,7 +5,7 @@ from typing import NamedTuple
 import keras
 import numpy as np
 
-from edgeopt.training.labels import UNSEEN
+from edgeopt.data.labels import UNSEEN
 from edgeopt.training.network import without_softmax
 from edgeopt.training.task import Part
 

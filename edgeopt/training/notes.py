@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from edgeopt.training.labels import UNSEEN, Label
+from edgeopt.data.labels import UNSEEN, Label
 from edgeopt.training.task import Task
 
 

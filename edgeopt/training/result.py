@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from edgeopt.training.labels import Label
+from edgeopt.data.labels import Label
 from edgeopt.training.recipe import Recipe
 
 if TYPE_CHECKING:

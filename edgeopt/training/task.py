@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from edgeopt.data.dataset import Dataset, cast_samples
+from edgeopt.data.labels import Label, encode_labels
 from edgeopt.errors import EdgeoptError
-from edgeopt.training.labels import Label, encode_labels
 from edgeopt.training.scaling import Scaling, measure_scaling
 
 VALIDATION_SHARE = 0.1

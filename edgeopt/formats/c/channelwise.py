@@ -35,6 +35,7 @@ class Combine:
     taps: Sequence[Taps] = ()
     weights: View | None = None
     bias: View | None = None
+    scales: View | None = None  # for each channel, where the weights are int8
 
 
 def channelwise(
@@ -96,12 +97,18 @@ def _combine_taps(nest: Nest, combine: Combine, sums: dict[str, Point], width: i
     with ExitStack() as stack:
         indices = [stack.enter_context(code.loop(f"k{n}", t.length)) for n, t in enumerate(looped)]
         moved = [(index, taps.stride) for index, taps in zip(indices, looped, strict=True)]
-        code.line(f"const float *const x = {plus('in', 0, moved)};")
+        code.line(f"const {nest.source.ctype} *const x = {plus('in', 0, moved)};")
         if weights := combine.weights:
             rows = View.packed("", [*(taps.length for taps in looped), len(grid), weights.shape[1]])
             start = plus(weights.pointer, 0, [*zip(indices, rows.strides, strict=False), channel])
             for tap in range(len(grid)):
-                value = call("load", width, plus(start, tap * weights.shape[1]))
+                value = call(
+                    "load_i8" if combine.scales else "load",
+                    width,
+                    plus(start, tap * weights.shape[1]),
+                )
+                if combine.scales:
+                    value += f" * {call('load', width, plus(combine.scales.pointer, 0, [channel]))}"
                 code.line(f"const f32x{width} w{tap} = {value};")
         # In the order of the source, so that each value is loaded once and soon forgotten.
         uses: dict[int, list[tuple[str, int]]] = {}

@@ -16,33 +16,37 @@ _BYTES_IN_A_LINE = 256
 _ESCAPES = np.frombuffer("".join(f"\\{byte:03o}" for byte in range(256)).encode(), np.uint32)
 
 
+_CTYPES = {"<f4": "float", "<u4": "uint32_t", "|i1": "int8_t"}
+
+
 class Constants:
     def __init__(self, names: Names) -> None:
         self._names = names
-        self._arrays: dict[bytes, str] = {}
+        self._arrays: dict[tuple[bytes, str], str] = {}
 
     @property
     def size(self) -> int:
-        return sum(map(len, self._arrays))
+        return sum(len(content) for content, _ in self._arrays)
 
     def add(self, name: str, values: np.ndarray) -> View:
         """Equal arrays are stored once."""
-        content = np.asarray(values, "<f4").tobytes()
-        if content not in self._arrays:
-            self._arrays[content] = self._names.fresh(name)
+        dtype = "<f4" if values.dtype.kind == "f" else values.dtype.str
+        key = np.asarray(values, dtype).tobytes(), dtype
+        if key not in self._arrays:
+            self._arrays[key] = self._names.fresh(name)
         member = ".values" if values.size > _MOST_LITERALS else ""
-        return View.packed(self._arrays[content] + member, values.shape)
+        return View.packed(self._arrays[key] + member, values.shape, _CTYPES[dtype])
 
     def definitions(self) -> Iterator[str]:
-        for content, name in self._arrays.items():
-            yield from definition(name, np.frombuffer(content, "<f4"))
+        for (content, dtype), name in self._arrays.items():
+            yield from _definition(name, np.frombuffer(content, dtype), _CTYPES[dtype])
 
 
-def definition(name: str, values: np.ndarray) -> Iterator[str]:
+def _definition(name: str, values: np.ndarray, ctype: str) -> Iterator[str]:
     if values.size <= _MOST_LITERALS:
-        yield f"static const float {name}[{values.size}] ALIGNED = {{\n{literals(values)}}};\n"
+        yield f"static const {ctype} {name}[{values.size}] ALIGNED = {{\n{literals(values)}}};\n"
         return
-    members = f"char bytes[{values.nbytes + 1}]; float values[{values.size}];"
+    members = f"char bytes[{values.nbytes + 1}]; {ctype} values[{values.size}];"
     yield f"static const union {{ {members} }} {name} ALIGNED = {{\n"
     content = values.view(np.uint8)
     for start in range(0, len(content), _BYTES_IN_A_LINE):
@@ -51,6 +55,7 @@ def definition(name: str, values: np.ndarray) -> Iterator[str]:
 
 
 def literals(values: np.ndarray) -> str:
-    texts = [number(value) for value in values.ravel().tolist()]
+    spelt = number if values.dtype.kind == "f" else hex if values.dtype == np.uint32 else str
+    texts = [spelt(value) for value in values.ravel().tolist()]
     rows = (texts[at : at + _VALUES_IN_A_LINE] for at in range(0, len(texts), _VALUES_IN_A_LINE))
     return "".join(f"  {', '.join(row)},\n" for row in rows)

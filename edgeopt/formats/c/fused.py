@@ -30,6 +30,8 @@ def fused(node: Node, value: Tensor, views: dict[Tensor, View], store: Store) ->
         return _affine(op, store)
     if isinstance(op, ops.Activation):
         return _activation(op, store)
+    if isinstance(op, ops.Requantize):  # every load and store converts by itself
+        return Fused(lambda _, value: value)
     sign = {"Add": "+", "Subtract": "-", "Multiply": "*"}[op.kind]
     left, right = (int(tensor is not value) for tensor in node.inputs)
     others = [views[tensor] for tensor in node.inputs if tensor is not value]

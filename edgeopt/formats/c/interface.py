@@ -3,9 +3,12 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
+
 from edgeopt.errors import UnsupportedError
-from edgeopt.formats.c.text import identifier, quoted
+from edgeopt.formats.c.text import identifier, number, quoted
 from edgeopt.graph.graph import Graph, Names, Tensor
+from edgeopt.graph.grids import PortScale
 
 HEADER_VERSION = 1
 _CTYPES = {"float32": "float", "float64": "double"} | {
@@ -42,6 +45,7 @@ class Interface:
         self.prefix = identifier(stem, "model")
         self.macro = self.prefix.upper()
         self.ports = []
+        self._scales: dict[str, PortScale] = graph.origin.get("port_scales", {})
         names = Names()
         for side, tensors in ("input", graph.inputs), ("output", graph.outputs):
             for name, tensor in tensors.items():
@@ -76,6 +80,27 @@ int {self.prefix}_self_test(void);
 #endif
 """
 
+    def _scale_macros(self, port: Port) -> str:
+        if not (scale := self._scales.get(port.name)):
+            return ""
+        name = f"{self.macro}_{port.parameter.upper()}"
+        if scale.zero_point is not None:
+            return (
+                "\n/* real = (stored - ZERO_POINT) * SCALE */\n"
+                f"#define {name}_SCALE {number(scale.scale.item())}\n"
+                f"#define {name}_ZERO_POINT ({scale.zero_point})\n"
+            )
+        # The features repeat from the first axis along which they differ.
+        first = next((axis for axis, size in enumerate(scale.scale.shape) if size > 1), -1)
+        shape = (*scale.scale.shape[:first], *(n or 1 for n in port.tensor.shape[1:][first:]))
+        scales, offsets = (np.broadcast_to(a, shape).ravel() for a in (scale.scale, scale.offset))
+        return (
+            "\n/* real[i] = stored[i] * SCALES[i % FEATURES] + OFFSETS[i % FEATURES] */\n"
+            f"#define {name}_FEATURES {scales.size}\n"
+            f"#define {name}_SCALES {{{', '.join(map(number, scales))}}}\n"
+            f"#define {name}_OFFSETS {{{', '.join(map(number, offsets))}}}\n"
+        )
+
     def header(self, workspace_bytes: int, facts: dict[str, object]) -> str:
         def described(is_input: bool) -> list[object]:
             ports = (port for port in self.ports if port.is_input == is_input)
@@ -104,7 +129,7 @@ int {self.prefix}_self_test(void);
 #define {self.macro}_WORKSPACE_BYTES {workspace_bytes}
 
 /* Values in one sample, in row-major order. */
-{sizes}
+{sizes}{"".join(map(self._scale_macros, self.ports))}
 {self.declarations()}
 /* For edgeopt.load: {quoted(description | facts)} */
 

@@ -13,7 +13,7 @@ from edgeopt.formats.c.channelwise import Combine, Taps, channelwise
 from edgeopt.formats.c.constants import Constants
 from edgeopt.formats.c.fused import fused
 from edgeopt.formats.c.memory import parts_of
-from edgeopt.formats.c.packing import Panel, pack
+from edgeopt.formats.c.packing import in_fours, pack
 from edgeopt.formats.c.processors import Processor
 from edgeopt.formats.c.product import Product, multiply, panel_width
 from edgeopt.formats.c.rowwise import interpolate, softmax
@@ -33,7 +33,7 @@ class Shared:
 
     processor: Processor
     constants: Constants
-    packed: dict[Node, tuple[View, list[Panel]]] = field(default_factory=dict)
+    products: dict[Node, Product] = field(default_factory=dict)
 
 
 class Layer:
@@ -68,7 +68,9 @@ class Layer:
         raise UnsupportedError(f"{node} has no C form.")
 
     @write.register
-    def _alone(self, op: ops.Affine | ops.Activation | ops.Add | ops.Multiply, node: Node) -> None:
+    def _alone(
+        self, op: ops.Affine | ops.Activation | ops.Add | ops.Multiply | ops.Requantize, node: Node
+    ) -> None:
         shape = self.output.shape
 
         def constant(what: str, values: np.ndarray) -> View:
@@ -146,28 +148,47 @@ class Layer:
     @write.register
     def _conv(self, op: ops.Conv, node: Node) -> None:
         source, taps = self._windows(node, op.window)
-        if op.weights.groups == op.weights.inputs == op.weights.outputs:
-            weights = self._constant(
-                node, "weights", op.weights.kernel().reshape(-1, op.weights.outputs)
-            )
-            bias = self._constant(node, "bias", op.weights.bias)
-            self._channelwise(source, combine=Combine("weighted", taps, weights, bias))
-        else:
+        weights = op.weights
+        if not weights.groups == weights.inputs == weights.outputs:
             self._product(node, op, source, taps)
+            return
+        kernel, scales = weights.kernel(), None
+        if source.grid:
+            kernel, steps, _ = weights.integers(source.grid.scale)
+            scales = self._constant(node, "scales", steps)
+        stored = self._constant(node, "weights", kernel.reshape(-1, weights.outputs))
+        bias = self._constant(node, "bias", weights.bias)
+        self._channelwise(source, combine=Combine("weighted", taps, stored, bias, scales))
 
     def _product(self, node: Node, op: ops.Linear, source: View, window: list[Taps]) -> None:
-        if node not in self.shared.packed:
-            positions = math.prod(self.output.shape[1:-1])
-            most = panel_width(self.processor, positions)
-            kernel, groups = op.weights.kernel(), op.weights.groups
-            values, panels = pack(kernel, groups, self.processor, most, narrow_tail=positions == 1)
-            self.shared.packed[node] = self._constant(node, "weights", values), panels
-        weights, panels = self.shared.packed[node]
-        bias = self._constant(node, "bias", op.weights.bias)
-        taps = [*window, Taps(op.weights.source.shape[-2], 1)]
-        batched = self.output.shape[0] > 1
-        layer = Product(weights, bias, panels, taps, _often_zero(node.input), batched)
+        if node not in self.shared.products:
+            self.shared.products[node] = self._packed(node, op.weights, source, window)
+        layer = replace(self.shared.products[node], batched=self.output.shape[0] > 1)
         multiply(self.code, self.processor, source, self.output, self.fused, layer)
+
+    def _packed(
+        self, node: Node, weights: ops.Weights, source: View, window: list[Taps]
+    ) -> Product:
+        inputs, scales = weights.source.shape[-2], None
+        kernel, bias, taps = weights.kernel(), weights.bias, [*window, Taps(inputs, 1)]
+        if source.grid:
+            kernel, steps, bias = weights.integers(source.grid.scale)
+            scales = self._constant(node, "scales", steps * source.grid.scale)
+            # The inputs are multiplied as they are stored, so the bias takes their zero point off.
+            totals = kernel.reshape(-1, weights.outputs).sum(axis=0, dtype=np.int64)
+            bias = (bias - source.zero_point * totals).astype("<u4")
+            if window and inputs % 4 and window[-1].stride == inputs:  # a whole row, then, in fours
+                kernel, window = kernel.reshape(len(kernel), -1, weights.outputs), window[:-1]
+            kernel = in_fours(kernel)
+            taps = [*window, Taps(kernel.shape[-2], 4)]
+        positions = math.prod(self.output.shape[1:-1])
+        most = panel_width(self.processor, positions)
+        values, panels = pack(
+            kernel, weights.groups, inputs, self.processor, most, narrow_tail=positions == 1
+        )
+        stored, start = self._constant(node, "weights", values), self._constant(node, "bias", bias)
+        sparse = not source.grid and _often_zero(node.input)
+        return Product(stored, start, panels, taps, sparse, False, scales)
 
 
 def _borders(whole: View, pads: Pads) -> Iterator[View]:

@@ -11,14 +11,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from edgeopt.formats.c.interface import ctype
 from edgeopt.formats.c.schedule import Step
 from edgeopt.formats.c.views import Sizes, View
 from edgeopt.graph import ops
 from edgeopt.graph.graph import Node, Tensor
 
-WORKSPACE = "work"
 ALIGNMENT = 64
-_FLOATS_ALIGNED = ALIGNMENT // 4
+# An int8 sum reads its inputs four at a time, and so up to this far past the last one.
+_OVERRUN = 3
 
 
 def sizes(tensor: Tensor, rows: int) -> Sizes:
@@ -37,9 +38,9 @@ def parts_of(node: Node, whole: View) -> Iterator[tuple[Tensor, View]]:
 
 
 def plan_memory(
-    steps: list[Step], ports: dict[Tensor, View], rows: int
+    steps: list[Step], ports: dict[Tensor, View], rows: int, byte: str
 ) -> tuple[dict[Tensor, View], int]:
-    """The view of each tensor, and the workspace's size in bytes."""
+    """The view of each tensor, and the workspace's size. int8 tensors are stored as `byte`."""
     views = dict(ports)
     lengths: dict[str, int] = {}
     reshapes = [step.head for step in steps if isinstance(step.head.op, ops.Reshape)]
@@ -53,8 +54,12 @@ def plan_memory(
         if tensor not in views and tensor.producer and isinstance(tensor.producer.op, ops.Reshape):
             views[tensor] = placed(tensor.producer.input).reshaped(sizes(tensor, rows))
         if tensor not in views:
-            views[tensor] = view = View.packed(f"#{len(lengths)}", sizes(tensor, rows))
-            lengths[view.pointer] = math.prod(view.shape)
+            own = byte if tensor.grid else ctype(tensor)
+            views[tensor] = view = View.packed(
+                f"#{len(lengths)}", sizes(tensor, rows), own, tensor.grid
+            )
+            size = math.prod(view.shape) * np.dtype(tensor.dtype).itemsize
+            lengths[view.pointer] = size + _OVERRUN * bool(tensor.grid)
         return views[tensor]
 
     for step in reversed(steps):
@@ -68,13 +73,12 @@ def plan_memory(
     for time, step in enumerate(steps):
         for buffer in {views[tensor].pointer for tensor in (*step.inputs, step.output)}:
             lives.setdefault(buffer, [time, time])[1] = time
-    starts, floats = _pack(lengths, lives)
+    starts, total = _pack(lengths, lives)
     for tensor, view in views.items():
         if view.pointer in starts:
-            views[tensor] = replace(
-                view, pointer=WORKSPACE, offset=view.offset + starts[view.pointer]
-            )
-    return views, 4 * floats
+            offset = view.offset + starts[view.pointer] // np.dtype(tensor.dtype).itemsize
+            views[tensor] = replace(view, pointer=f"({view.ctype} *)workspace", offset=offset)
+    return views, total
 
 
 def _pack(lengths: dict[str, int], lives: dict[str, list[int]]) -> tuple[dict[str, int], int]:
@@ -83,7 +87,7 @@ def _pack(lengths: dict[str, int], lives: dict[str, list[int]]) -> tuple[dict[st
     first, last = np.array([lives[buffer] for buffer in order], int).reshape(-1, 2).T
     starts, ends = np.zeros((2, len(order)), int)
     for index, buffer in enumerate(order):
-        length = -(-lengths[buffer] // _FLOATS_ALIGNED) * _FLOATS_ALIGNED
+        length = -(-lengths[buffer] // ALIGNMENT) * ALIGNMENT
         rivals = np.flatnonzero((first[:index] <= last[index]) & (last[:index] >= first[index]))
         start = 0
         for rival in rivals[np.argsort(starts[rivals])]:

@@ -9,8 +9,8 @@ from contextlib import ExitStack, contextmanager
 from itertools import product
 
 from edgeopt.formats.c.fused import Fused
-from edgeopt.formats.c.primitives import call
-from edgeopt.formats.c.text import Code, plus
+from edgeopt.formats.c.primitives import BYTE_KINDS, call
+from edgeopt.formats.c.text import Code, number, plus
 from edgeopt.formats.c.views import Sizes, View, collapsed
 
 Point = tuple[int, ...]
@@ -37,7 +37,7 @@ class Nest:
     @property
     def vectorisable(self) -> bool:
         views = (self.output, self.source, *self.operands)
-        plain = all(view.ctype == "float" and view.strides[-1] in (0, 1) for view in views)
+        plain = all(_loads_whole(view) and view.strides[-1] in (0, 1) for view in views)
         return plain and self.output.strides[-1] == 1
 
     @contextmanager
@@ -64,23 +64,40 @@ class Nest:
         """Finishes and stores each (variable, point in the tile, width)."""
         code, output = self.code, self.output
         code.line(f"{output.ctype} *const out = {self.corner(output)};")
-        for number, view in enumerate(self.operands):
-            code.line(f"const float *const with{number} = {self.corner(view)};")
+        for place, view in enumerate(self.operands):
+            code.line(f"const {view.ctype} *const with{place} = {self.corner(view)};")
         for value, point, width in values:
             operands = (load(v, f"with{n}", point, width) for n, v in enumerate(self.operands))
             for each in self._fused:
                 own = [next(operands) for _ in each.operands]
-                code.line(f"{value} = {each.apply(width, value, *own)};")
-            if output.ctype == "float":
-                code.line(call("store", width, plus("out", output.at(point)), value) + ";")
+                if (result := each.apply(width, value, *own)) != value:
+                    code.line(f"{value} = {result};")
+            address = plus("out", output.at(point))
+            if output.grid:
+                stored = _line(value, 1 / output.grid.scale, output.zero_point, width)
+                code.line(call(f"store_{BYTE_KINDS[output.ctype]}", width, address, stored) + ";")
+            elif output.ctype == "float":
+                code.line(call("store", width, address, value) + ";")
             else:
                 code.line(f"out[{output.at(point)}] = ({output.ctype}){value};")
 
 
+def _loads_whole(view: View) -> bool:
+    return view.ctype == "float" or view.grid is not None
+
+
+def _line(value: str, slope: float, offset: float, width: int) -> str:
+    return call("fma", width, value, *(call("splat", width, number(n)) for n in (slope, offset)))
+
+
 def load(view: View, pointer: str, point: Point, width: int, offset: int = 0) -> str:
-    """The vector at `point` of a tile whose first element is at `pointer`."""
+    """The real values at `point` of a tile whose first element is at `pointer`."""
     offset += view.at(point)
-    if view.strides[-1] == 1 and view.ctype == "float":
-        return call("load", width, plus(pointer, offset))
-    conversion = "" if view.ctype == "float" else "(float)"
-    return call("splat", width, f"{conversion}{pointer}[{offset}]")
+    if view.strides[-1] == 1 and _loads_whole(view):
+        name = f"load_{BYTE_KINDS[view.ctype]}" if view.grid else "load"
+        value = call(name, width, plus(pointer, offset))
+    else:
+        value = call("splat", width, f"{'(float)' * (view.ctype != 'float')}{pointer}[{offset}]")
+    if view.grid:
+        return _line(value, view.grid.scale, -view.grid.scale * view.zero_point, width)
+    return value

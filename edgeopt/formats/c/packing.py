@@ -56,9 +56,15 @@ def _even_share(count: int, most: int) -> int:
 
 
 def pack(
-    kernel: np.ndarray, groups: int, processor: Processor, most: int, *, narrow_tail: bool
+    kernel: np.ndarray,
+    groups: int,
+    inputs: int,
+    processor: Processor,
+    most: int,
+    *,
+    narrow_tail: bool,
 ) -> tuple[np.ndarray, list[Panel]]:
-    """`kernel` is (*window, inputs per group, outputs).
+    """`kernel` is (*rows, outputs), and each of its groups reads `inputs` channels.
 
     `narrow_tail` ends on the narrowest vector that serves, for layers bound by the bytes they read.
     """
@@ -86,7 +92,15 @@ def pack(
         ]
         length += rows * len(columns)
 
-    each_group = Repeat(groups, outputs, length, kernel.shape[-2])
+    each_group = Repeat(groups, outputs, length, inputs)
     whole = Panel(pieces[:size], [each_group, Repeat(turns, size * width, rows * size * width)])
     panels = [whole] * bool(turns) + [Panel(pieces[turns * size :], [each_group])] * bool(ending)
     return np.concatenate(blocks, axis=1), panels
+
+
+def in_fours(kernel: np.ndarray) -> np.ndarray:
+    """An int8 kernel (..., inputs, outputs) with each four inputs' weights in one 32-bit word."""
+    *window, inputs, outputs = kernel.shape
+    kernel = np.pad(kernel, [*[(0, 0)] * len(window), (0, -inputs % 4), (0, 0)])
+    fours = kernel.reshape(*window, -1, 4, outputs).swapaxes(-1, -2)
+    return np.ascontiguousarray(fours).view("<u4")[..., 0]

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from edgeopt.formats.c.intrinsics import Intrinsics
 from edgeopt.formats.c.processors import Processor
 from edgeopt.formats.c.text import number
 from edgeopt.graph.ops import SELU_ALPHA, SELU_SCALE
@@ -129,6 +130,54 @@ _PRIMITIVES = {
     "hard_swish": _Primitive(_UNARY, f"return a * hard_sigmoid$(a, splat$({number(1 / 6)}));"),
 }
 
+
+def _byte_primitives(kind: str, ctype: str) -> dict[str, _Primitive]:
+    """For int8 tensors, whose bytes are stored as `ctype`."""
+    bytes_type = f"typedef {ctype} bytes __attribute__((vector_size($)));\n"
+    low = -128 * (kind == "i8")
+    signed = "(u32x$)((i32x$)({0} << shift) >> 24)"
+    own = signed.format("a") if kind == "i8" else "(a << shift >> 24)"
+    rounded = f"bits$(clip$(a, splat$({low}.0f), splat$({low + 255}.0f)) + 12582912.0f)"
+    return {
+        f"widen_{kind}": _Primitive(
+            f"u32x$ {{}}(const {ctype} *p)",
+            bytes_type
+            + "bytes b;\nmemcpy(&b, p, sizeof b);\nreturn __builtin_convertvector(b, u32x$);",
+            "return (u32x$)*p;",
+        ),
+        f"load_{kind}": _Primitive(
+            f"f32x$ {{}}(const {ctype} *p)", f"return from_int$(widen_{kind}$(p));"
+        ),
+        f"store_{kind}": _Primitive(
+            f"void {{}}({ctype} *p, f32x$ a)",
+            bytes_type + f"const bytes b = __builtin_convertvector({rounded}, bytes);\n"
+            "memcpy(p, &b, sizeof b);",
+            f"*p = ({ctype}){rounded};",
+            "Adding 1.5 * 2^23 rounds to a whole number, and leaves it in the low bits.",
+        ),
+        f"dot_{kind}": _Primitive(
+            "u32x$ {}(u32x$ a, u32x$ b, u32x$ c)",
+            f"for (int shift = 0; shift < 32; shift += 8)\n"
+            f"  c += {own} * {signed.format('b')};\nreturn c;",
+            comment="Adds to each lane the products of its four bytes. Those of b are signed.",
+        ),
+    }
+
+
+_PRIMITIVES |= {
+    "load_u32": _Primitive(
+        "u32x$ {}(const uint32_t *p)", "u32x$ a;\nmemcpy(&a, p, sizeof a);\nreturn a;"
+    ),
+    "zero": _Primitive("u32x$ {}(void)", "const u32x$ zero = {0};\nreturn zero;"),
+    "splat_bytes": _Primitive(
+        "u32x$ {}(const void *p)",
+        "uint32_t a;\nmemcpy(&a, p, sizeof a);\nreturn zero$() + a;",
+    ),
+    **_byte_primitives("i8", "int8_t"),
+    **_byte_primitives("u8", "uint8_t"),
+}
+BYTE_KINDS = {"int8_t": "i8", "uint8_t": "u8"}
+
 _PREAMBLE = """\
 #include <stddef.h>
 #include <stdint.h>
@@ -171,10 +220,20 @@ def support_code(kernels: str, processor: Processor) -> str:
             definitions.insert(0, _definition(name, width, processor))
             used |= {(each, int(size)) for each, size in _CALL.findall(definitions[0])}
     widths = sorted({width for _, width in used})
-    fast = [processor.intrinsics[width] for width in widths if width in processor.intrinsics]
-    includes = dict.fromkeys(f"#ifdef {i.guard}\n#include <{i.header}>\n#endif\n" for i in fast[:1])
+    fast = [each for name, width in used for each in _faster(name, width, processor)]
+    guards = " || ".join(sorted({_condition(each.guard) for each in fast}))
+    includes = [f"#if {guards}\n#include <{each.header}>\n#endif\n" for each in fast[:1]]
     quiet = _QUIET_ABI if max(widths, default=1) > 1 else ""
     return "\n".join([_PREAMBLE + quiet, *includes, "".join(map(_types, widths)), *definitions])
+
+
+def _faster(name: str, width: int, processor: Processor) -> list[Intrinsics]:
+    return [each for each in processor.intrinsics.get(width, ()) if name in each.bodies]
+
+
+def _condition(guard: str) -> str:
+    tests = re.sub(r"\w+", r"defined(\g<0>)", guard)
+    return f"({tests})" if "&&" in tests else tests
 
 
 def _types(width: int) -> str:
@@ -187,8 +246,11 @@ def _definition(name: str, width: int, processor: Processor) -> str:
     primitive = _PRIMITIVES[name]
     body = (width == 1 and primitive.scalar_body) or primitive.body
     body = "  " + body.replace("\n", "\n  ")
-    if (fast := processor.intrinsics.get(width)) and name in fast.bodies:
-        body = f"#ifdef {fast.guard}\n  return {fast.bodies[name]};\n#else\n{body}\n#endif"
+    if fast := _faster(name, width, processor):
+        branches = (
+            f"if {_condition(each.guard)}\n  return {each.bodies[name]};\n" for each in fast
+        )
+        body = f"#{'#el'.join(branches)}#else\n{body}\n#endif"
     comment = f"/* {primitive.comment} */\n" if primitive.comment else ""
     text = f"{comment}INLINE {primitive.signature.format(name + '$')} {{\n{body}\n}}\n"
     text = re.sub(r"(?<!32x)(?<=\w)\$", "_x$", text)

@@ -15,7 +15,7 @@ from edgeopt.formats.c.channelwise import Taps
 from edgeopt.formats.c.fused import Fused
 from edgeopt.formats.c.nest import Nest, points
 from edgeopt.formats.c.packing import Panel, Piece
-from edgeopt.formats.c.primitives import call
+from edgeopt.formats.c.primitives import BYTE_KINDS, call
 from edgeopt.formats.c.processors import Processor
 from edgeopt.formats.c.text import Code, plus
 from edgeopt.formats.c.tiling import best_tiling
@@ -44,6 +44,8 @@ class Product:
     taps: list[Taps]
     sparse: bool
     batched: bool
+    # Set for int8, whose sums are integers: what each output's sum is worth.
+    scales: View | None = None
 
 
 class _Axis(NamedTuple):
@@ -83,6 +85,9 @@ class _Panel:
         row = layer.taps[-2] if len(layer.taps) > 1 else None
         widest = FEWEST_ROWS if layer.batched else nest.shape[-2]
         self.tiling = best_tiling(nest.source, row, len(self.pieces), widest, processor)
+        self.integer = layer.scales is not None
+        self.vector = "u32x" if self.integer else "f32x"
+        self.load = "load_u32" if self.integer else "load"
         self._outer: list[tuple[str | None, _Axis]] = []
 
     def write(self) -> None:
@@ -97,15 +102,23 @@ class _Panel:
             stack.enter_context(nest.loops(tile, range(len(tile)), last_size))
             source = plus(nest.corner(nest.source), 0, [(i, repeat.inputs) for i, repeat in turns])
             weights = plus(self.layer.weights.pointer, 0, [(i, r.weights) for i, r in turns])
-            code.line(f"const float *const in = {source}, *const weights = {weights};")
+            code.line(f"const {nest.source.ctype} *const in = {source};")
+            code.line(f"const {self.layer.weights.ctype} *const weights = {weights};")
             sums = [
                 (self._sum(index, piece), (*position, piece.channel), piece.width)
                 for (index, position), piece in product(enumerate(points(tile)), self.pieces)
             ]
             for name, point, width in sums:
                 bias = plus(self.layer.bias.pointer, point[-1], nest.indices[-1])
-                code.line(f"f32x{width} {name} = {call('load', width, bias)};")
+                code.line(f"{self.vector}{width} {name} = {call(self.load, width, bias)};")
             self._accumulate()
+            if scales := self.layer.scales:
+                for name, point, width in sums:
+                    worth = call("load", width, plus(scales.pointer, point[-1], nest.indices[-1]))
+                    code.line(
+                        f"f32x{width} real_{name} = {call('from_int', width, name)} * {worth};"
+                    )
+                sums = [(f"real_{name}", point, width) for name, point, width in sums]
             nest.store(sums)
 
     def _sum(self, position: int, piece: Piece) -> str:
@@ -134,14 +147,22 @@ class _Panel:
 
     def _turn(self, index: str | None, axis: _Axis, reads: _Reads) -> None:
         """One turn of the inner loop."""
-        code, loops = self.code, [*self._outer, (index, axis)]
-        code.line(f"const float *const x = {plus('in', 0, [(i, a.stride) for i, a in loops])};")
+        code, source, loops = self.code, self.nest.source, [*self._outer, (index, axis)]
+        code.line(
+            f"const {source.ctype} *const x = {plus('in', 0, [(i, a.stride) for i, a in loops])};"
+        )
         widths = dict.fromkeys(piece.width for piece in self.pieces)
-        code.line(" ".join(f"f32x{width} v{width};" for width in widths))
+        code.line(" ".join(f"{self.vector}{width} v{width};" for width in widths))
+        multiply_add = f"dot_{BYTE_KINDS[source.ctype]}" if self.integer else "fma"
         loaded: dict[tuple[int, Piece], str] = {}
         for offset, uses in reads.items():
             for width in widths:
-                code.line(f"v{width} = {call('splat', width, f'x[{offset}]')};")
+                one = (
+                    ("splat_bytes", plus("x", offset))
+                    if self.integer
+                    else ("splat", f"x[{offset}]")
+                )
+                code.line(f"v{width} = {call(one[0], width, one[1])};")
             for (position, row), piece in product(uses, self.pieces):
                 if (row, piece) not in loaded:
                     loaded[row, piece] = f"w{len(loaded)}"
@@ -149,7 +170,9 @@ class _Panel:
                     address = plus("weights", piece.offset + row * piece.pitch, terms)
                     self._load_weights(loaded[row, piece], address, piece)
                 total = self._sum(position, piece)
-                added = call("fma", piece.width, f"v{piece.width}", loaded[row, piece], total)
+                added = call(
+                    multiply_add, piece.width, f"v{piece.width}", loaded[row, piece], total
+                )
                 code.line(f"{total} = {added};")
 
     def _load_weights(self, name: str, address: str, piece: Piece) -> None:
@@ -158,7 +181,9 @@ class _Panel:
         far = math.prod(self.layer.weights.shape) > FAR_WEIGHTS
         if gaps and far and (piece.channel - self.pieces[0].channel) % _CACHE_LINE == 0:
             self.code.line(f"__builtin_prefetch({address} + {_ROWS_AHEAD * piece.pitch});")
-        self.code.line(f"const f32x{piece.width} {name} = {call('load', piece.width, address)};")
+        self.code.line(
+            f"const {self.vector}{piece.width} {name} = {call(self.load, piece.width, address)};"
+        )
 
     def _interleave(self, axis: _Axis) -> None:
         """A narrow panel alone would wait on its own sums, so inputs take turns among several."""
@@ -170,8 +195,8 @@ class _Panel:
             return {k * axis.stride: [(k % ways, k * axis.rows)] for k in inputs}
 
         for way, piece in product(range(1, ways), self.pieces):
-            zero = call("splat", piece.width, "0.0f")
-            code.line(f"f32x{piece.width} {self._sum(way, piece)} = {zero};")
+            zero = call("zero", piece.width) if self.integer else call("splat", piece.width, "0.0f")
+            code.line(f"{self.vector}{piece.width} {self._sum(way, piece)} = {zero};")
         with code.loop("k", whole, ways) as index:
             self._turn(index, axis, reads(range(ways)))
         if whole < axis.length:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from edgeopt.formats.c.constants import Constants
 from edgeopt.formats.c.interface import Interface, ctype
 from edgeopt.formats.c.layers import Layer, Shared
-from edgeopt.formats.c.memory import WORKSPACE, parts_of, plan_memory, sizes
+from edgeopt.formats.c.memory import parts_of, plan_memory, sizes
 from edgeopt.formats.c.processors import Processor
 from edgeopt.formats.c.product import FAR_WEIGHTS, FEWEST_ROWS, ROWS
 from edgeopt.formats.c.schedule import Step, schedule
@@ -51,18 +51,17 @@ class Program:
         """Runs every layer on up to `rows` samples. Returns the workspace bytes that it takes."""
         code, ports = self.code, self.interface.ports
         places = {
-            p.tensor: View.packed(p.parameter, sizes(p.tensor, rows), ctype(p.tensor))
+            p.tensor: View.packed(
+                p.parameter, sizes(p.tensor, rows), ctype(p.tensor), p.tensor.grid
+            )
             for p in ports
         }
-        views, workspace = plan_memory(self._steps, places, rows)
+        views, workspace = plan_memory(self._steps, places, rows, self._shared.processor.byte)
         statements = [self._statement(step, views, rows) for step in self._steps]
         code.line("")
         with code.block(signature):
-            code.line(
-                f"float *const {WORKSPACE} = (float *)workspace;"
-                if workspace
-                else "(void)workspace;"
-            )
+            if not workspace:
+                code.line("(void)workspace;")
             for port in ports:
                 if port.is_input and not port.tensor.readers:
                     code.line(f"(void){port.parameter};")

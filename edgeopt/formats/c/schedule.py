@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from edgeopt.graph import ops
 from edgeopt.graph.graph import Graph, Node, Tensor
 
-_FUSIBLE = ops.Affine | ops.Activation | ops.Add | ops.Multiply
+_FUSIBLE = ops.Affine | ops.Activation | ops.Add | ops.Multiply | ops.Requantize
 _FUSING = _FUSIBLE | ops.Linear | ops.Pool | ops.Reduce | ops.Slice | ops.Transpose | ops.Cast
 
 
@@ -36,7 +36,7 @@ def schedule(graph: Graph) -> list[Step]:
         if node in taken:
             continue
         step = Step(node, [])
-        while isinstance(node.op, _FUSING) and step.output.dtype == "float32":
+        while isinstance(node.op, _FUSING) and (step.output.grid or step.output.dtype == "float32"):
             reader = graph.only_reader(step.output)
             if not reader or reader in taken or not isinstance(reader.op, _FUSIBLE):
                 break

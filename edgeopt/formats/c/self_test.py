@@ -10,6 +10,8 @@ from edgeopt.formats.c.interface import Interface, ctype
 from edgeopt.formats.c.memory import ALIGNMENT
 from edgeopt.graph.graph import Graph
 
+_SAMPLES = 2
+
 
 def write_self_test(
     graph: Graph,
@@ -19,12 +21,13 @@ def write_self_test(
     allowed: Sequence[np.ndarray],
 ) -> Path:
     """`samples` has an array for each input and output; `allowed`, the error for each output."""
+    samples = [array[:_SAMPLES] for array in samples]
     interface, count = Interface(graph, model.stem), len(samples[0])
     outputs = [port for port in interface.ports if not port.is_input]
 
     def array(name: str, values: np.ndarray, element: str = "float") -> str:
-        exact = literals(values) if element == "float" else ", ".join(map(str, values.flat)) + "\n"
-        return f"static const {element} {name}[{values.size}] = {{\n{exact}}};\n"
+        numbers = literals(values.astype(float) if element == "float" else values)
+        return f"static const {element} {name}[{values.size}] = {{\n{numbers}}};\n"
 
     data = [
         array(f"known_{port.parameter}", values, ctype(port.tensor) if port.is_input else "float")

@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from edgeopt.graph.grids import Grid
+
 Sizes = tuple[int, ...]
 
 
@@ -16,18 +18,26 @@ class View:
     strides: Sizes
     offset: int = 0
     ctype: str = "float"
+    grid: Grid | None = None
+
+    @property
+    def zero_point(self) -> int:
+        """The stored byte that stands for zero."""
+        return (self.grid.zero_point if self.grid else 0) + 128 * (self.ctype == "uint8_t")
 
     @classmethod
-    def packed(cls, pointer: str, shape: Sequence[int], ctype: str = "float") -> "View":
+    def packed(
+        cls, pointer: str, shape: Sequence[int], ctype: str = "float", grid: Grid | None = None
+    ) -> "View":
         strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-        return cls(pointer, tuple(shape), strides, 0, ctype)
+        return cls(pointer, tuple(shape), strides, 0, ctype, grid)
 
     def at(self, point: Sequence[int]) -> int:
         return sum(index * stride for index, stride in zip(point, self.strides, strict=True))
 
     def reshaped(self, shape: Sequence[int]) -> "View":
         """For a view that is packed."""
-        return replace(View.packed(self.pointer, shape, self.ctype), offset=self.offset)
+        return replace(View.packed(self.pointer, shape, self.ctype, self.grid), offset=self.offset)
 
     def broadcast(self, shape: Sizes) -> "View":
         pairs = zip(self.shape, self.strides, strict=True)

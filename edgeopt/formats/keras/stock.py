@@ -4,7 +4,7 @@ Ports go in and come out as `in_0`, `out_0` and so on, because the converters al
 """
 
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import keras
@@ -20,14 +20,34 @@ from edgeopt.graph.ops import Opaque
 _ONNX_OPSET = 15
 
 
-def stock_tflite(graph: Graph) -> bytes:
+def stock_tflite(graph: Graph, precision: str | None, calibration: Sequence[np.ndarray]) -> bytes:
+    """`precision` is None, "fp16" or "int8", and only the last needs `calibration`."""
     for name, tensor in graph.inputs.items():
         if None in tensor.shape[1:]:
             raise UnsupportedError(
                 f"input '{name}' needs a fixed size in TFLite, because of {graph.carried()[0]}; "
                 "give --input-shape."
             )
-    return _blaming_a_layer(_to_tflite, graph, "needs Flex ops or others that TFLite lacks")
+    content = _blaming_a_layer(_to_tflite, graph, "needs Flex ops or others that TFLite lacks")
+    if not precision:
+        return content
+
+    def samples() -> Iterator[dict[str, np.ndarray]]:
+        batch = next(iter(graph.inputs.values())).shape[0] or 1
+        for row in range(0, len(calibration[0]) - batch + 1, batch):
+            yield {f"in_{i}": array[row : row + batch] for i, array in enumerate(calibration)}
+
+    def configure(converter: Any) -> None:
+        converter.optimizations = [tf.lite.Optimize.DEFAULT]
+        if precision == "fp16":
+            converter.target_spec.supported_types = [tf.float16]
+        else:
+            converter.representative_dataset = samples
+
+    try:
+        return _to_tflite(graph, configure)
+    except Exception as error:
+        raise UnsupportedError(f"the stock quantizer failed: {brief(error)}") from error
 
 
 def stock_onnx(graph: Graph) -> Any:
@@ -69,14 +89,16 @@ def _endpoint(graph: Graph, batch: int | None) -> tuple[keras.Model, Any, list[t
     return model, call, [spec(*port) for port in enumerate(graph.inputs.values())]
 
 
-def _to_tflite(graph: Graph) -> bytes:
+def _to_tflite(graph: Graph, configure: Callable[[Any], None] = lambda _: None) -> bytes:
     model, call, specs = _endpoint(graph, batch=1)
     archive = keras.export.ExportArchive()
     archive.track(model)
     archive.add_endpoint("serving_default", call, specs)
     with tempfile.TemporaryDirectory() as folder:
         archive.write_out(folder, verbose=False)
-        return tf.lite.TFLiteConverter.from_saved_model(folder).convert()
+        converter = tf.lite.TFLiteConverter.from_saved_model(folder)
+        configure(converter)
+        return converter.convert()
 
 
 def _erfc(graph: Any, node: Any, name: str, _args: Any) -> None:

@@ -12,6 +12,8 @@ from edgeopt.errors import UnsupportedError
 from edgeopt.formats.onnx.carried import BASE_OPSET, CarriedNode, OnnxOrigin, with_inner_nodes
 from edgeopt.graph import ops
 from edgeopt.graph.graph import Graph, Names, Node, Tensor
+from edgeopt.graph.grids import Grid
+from edgeopt.graph.maps import ArrayFunction
 from edgeopt.graph.window import Window
 
 _REDUCE_AXES_AS_INPUT = 18
@@ -43,8 +45,10 @@ def write_onnx(graph: Graph, metadata: dict[str, str]) -> bytes:
         # An input that is also an output, under the one name, needs no operator.
         if node.output not in passed_through:
             writer.write(node.op, node)
+            writer.round(node)
     for ports, side in ((graph.inputs, model.graph.input), (graph.outputs, model.graph.output)):
-        side.extend(origin.ports.get(name) or _port(name, t) for name, t in ports.items())
+        declared = {name: origin.ports.get(name) for name, t in ports.items() if not t.grid}
+        side.extend(declared.get(name) or _port(name, t) for name, t in ports.items())
     return model.SerializeToString()
 
 
@@ -77,18 +81,49 @@ class _Writer:
         self.proto, self.opset, self.from_onnx = proto, opset, "onnx" in graph.origin
         ports = (*graph.inputs.items(), *graph.outputs.items())
         self.names = Names([*taken, *graph.inputs, *graph.outputs])
-        self.name = {tensor: name for name, tensor in ports}
+        self.graph = graph
         self.carried_constants: dict[str, str] = {}
+        # Operators are written in float, between QuantizeLinear and DequantizeLinear pairs that the
+        # runtime fuses into integer kernels. So `name` is always a tensor's float form.
+        self.name = {tensor: name for name, tensor in ports if not tensor.grid}
+        self.integer_ports = {tensor: name for name, tensor in ports if tensor.grid}
+        for name, tensor in graph.inputs.items():
+            if tensor.grid:
+                self.name[tensor] = self._linear(
+                    "DequantizeLinear", name, *self._grid(name, tensor.grid)
+                )
 
     def _name(self, node: Node, tensor: Tensor) -> str:
         if tensor not in self.name:
             self.name[tensor] = self.names.fresh(node.name)
         return self.name[tensor]
 
-    def _constant(self, node: Node, what: str, values: Any, dtype: Any = np.float32) -> str:
-        name = self.names.fresh(f"{node.name}/{what}")
+    def _constant(self, node: Node | str, what: str, values: Any, dtype: Any = np.float32) -> str:
+        name = self.names.fresh(f"{getattr(node, 'name', node)}/{what}")
         self.proto.initializer.append(numpy_helper.from_array(np.asarray(values, dtype), name))
         return name
+
+    def _grid(self, owner: str, grid: Grid) -> tuple[str, str]:
+        zero_point = self._constant(owner, "zero_point", grid.zero_point, np.int8)
+        return self._constant(owner, "scale", grid.scale), zero_point
+
+    def _linear(self, kind: str, *inputs: str, name: str | None = None, **attributes: Any) -> str:
+        name = name or self.names.fresh(f"{inputs[0]}/{kind[0]}")
+        self.proto.node.append(helper.make_node(kind, inputs, [name], name, **attributes))
+        return name
+
+    def round(self, node: Node) -> None:
+        """Puts a node's output on its grid, unless the runtime's kernel is better off without."""
+        tensor, reader = node.output, self.graph.only_reader(node.output)
+        following = reader.op.kind if reader else None
+        if not tensor.grid or following in ("relu", "relu6"):
+            return
+        if following == "Dequantize" and isinstance(node.op, ops.Dense):
+            return
+        grid, port = self._grid(node.name, tensor.grid), self.integer_ports.get(tensor)
+        stored = self._linear("QuantizeLinear", self.name[tensor], *grid, name=port)
+        if tensor.readers:
+            self.name[tensor] = self._linear("DequantizeLinear", stored, *grid)
 
     def _step(self, node: Node, kind: str, inputs: Sequence[str], **attributes: Any) -> str:
         """An operator short of the node's last."""
@@ -103,8 +138,29 @@ class _Writer:
     def _simple(self, node: Node, kind: str, *constants: str, **attributes: Any) -> None:
         self._last(node, kind, [*(self.name[t] for t in node.inputs), *constants], **attributes)
 
-    def _bias(self, node: Node, op: ops.Linear) -> list[str]:
-        return [self._constant(node, "bias", op.weights.bias)] if op.weights.bias.any() else []
+    def _weights(self, node: Node, op: ops.Linear, arrange: ArrayFunction, axis: int) -> list[str]:
+        """The kernel as `arrange` lays it out, with its outputs along `axis`; then any bias."""
+        weights = op.weights
+        if grid := node.input.grid:
+            kernel, scales, bias = weights.integers(grid.scale)
+            kernel_parts = [
+                self._constant(node, "kernel", arrange(kernel), np.int8),
+                self._constant(node, "scales", scales),
+                self._constant(node, "zeros", np.zeros(len(scales)), np.int8),
+            ]
+            bias_parts = [
+                self._constant(node, "bias", bias, np.int32),
+                self._constant(node, "bias_scales", scales * np.float32(grid.scale)),
+            ]
+            return [
+                self._linear("DequantizeLinear", *kernel_parts, axis=axis),
+                self._linear("DequantizeLinear", *bias_parts, axis=0),
+            ]
+        stored = np.float16 if weights.half else np.float32
+        name = self._constant(node, "kernel", arrange(weights.kernel()), stored)
+        if weights.half:
+            name = self._step(node, "Cast", [name], to=onnx.TensorProto.FLOAT)
+        return [name, *([self._constant(node, "bias", weights.bias)] if weights.bias.any() else [])]
 
     @singledispatchmethod
     def write(self, op: ops.Op, node: Node) -> None:
@@ -122,7 +178,7 @@ class _Writer:
 
     @write.register
     def _dense(self, op: ops.Dense, node: Node) -> None:
-        kernel, bias = self._constant(node, "kernel", op.weights.kernel()), self._bias(node, op)
+        kernel, *bias = self._weights(node, op, lambda kernel: kernel, axis=1)
         if node.input.rank == 2:
             self._simple(node, "Gemm", kernel, *bias)
         elif bias:
@@ -133,18 +189,19 @@ class _Writer:
 
     @write.register
     def _conv(self, op: ops.Conv, node: Node) -> None:
-        kernel = self._constant(node, "kernel", np.moveaxis(op.weights.kernel(), (-1, -2), (0, 1)))
+        weights = self._weights(node, op, lambda k: np.moveaxis(k, (-1, -2), (0, 1)), axis=0)
         options = {"dilations": op.window.dilations, "group": op.weights.groups}
-        self._simple(node, "Conv", kernel, *self._bias(node, op), **options, **_geometry(op.window))
+        self._simple(node, "Conv", *weights, **options, **_geometry(op.window))
 
     @write.register
     def _conv_transpose(self, op: ops.ConvTranspose, node: Node) -> None:
         weights, size = op.weights, op.window.size
-        grouped = weights.kernel().reshape(
-            *size, -1, weights.groups, weights.outputs // weights.groups
-        )
-        kernel = np.moveaxis(grouped, (-2, -3, -1), (0, 1, 2)).reshape(weights.inputs, -1, *size)
-        constants = [self._constant(node, "kernel", kernel), *self._bias(node, op)]
+
+        def by_input(kernel: np.ndarray) -> np.ndarray:
+            grouped = kernel.reshape(*size, -1, weights.groups, weights.outputs // weights.groups)
+            return np.moveaxis(grouped, (-2, -3, -1), (0, 1, 2)).reshape(weights.inputs, -1, *size)
+
+        constants = self._weights(node, op, by_input, axis=1)
         self._simple(
             node, "ConvTranspose", *constants, group=weights.groups, **_geometry(op.window)
         )
@@ -203,6 +260,13 @@ class _Writer:
     @write.register
     def _cast(self, op: ops.Cast, node: Node) -> None:
         self._simple(node, "Cast", to=_element_type(op.dtype))
+
+    @write.register
+    def _requantize(self, op: ops.Requantize, node: Node) -> None:
+        if node.output in self.name:  # a float output, which needs its own name
+            self._simple(node, "Identity")
+        else:
+            self.name[node.output] = self.name[node.input]
 
     @write.register
     def _add(self, op: ops.Add, node: Node) -> None:

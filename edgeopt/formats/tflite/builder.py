@@ -8,6 +8,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from edgeopt.errors import UnsupportedError
+from edgeopt.graph.grids import Grid
 from edgeopt.graph.maps import Shape
 
 _SCHEMA_VERSION = 3
@@ -46,6 +47,14 @@ def name_ports(model: schema.ModelT, inputs: dict[str, int], outputs: dict[str, 
     model.signatureDefs = [schema.SignatureDefT(ins, outs, "serving_default", subgraphIndex=0)]
 
 
+def _quantization(scales: Any, zero_point: int, axis: int = 0) -> schema.QuantizationParametersT:
+    scales = np.asarray(scales, np.float32)
+    zero_points = np.full(len(scales), zero_point, np.int64)
+    return schema.QuantizationParametersT(
+        scale=scales, zeroPoint=zero_points, quantizedDimension=axis
+    )
+
+
 class Builder:
     def __init__(self, *, resizable: bool) -> None:
         self.resizable = resizable
@@ -55,13 +64,22 @@ class Builder:
         self._operators: list[schema.OperatorT] = []
         self._codes: dict[tuple[str, int], int] = {}
 
-    def tensor(self, name: str, shape: Shape, dtype: str = "float32", buffer: int = 0) -> int:
+    def tensor(
+        self,
+        name: str,
+        shape: Shape,
+        dtype: str = "float32",
+        grid: Grid | None = None,
+        buffer: int = 0,
+    ) -> int:
         if not hasattr(schema.TensorType, dtype.upper()):
             raise UnsupportedError(f"TFLite has no {dtype} tensors.")
         tensor = schema.TensorT(name=name, shape=[size or 1 for size in shape], buffer=buffer)
         tensor.type = getattr(schema.TensorType, dtype.upper())
         if None in shape and self.resizable:
             tensor.shapeSignature = [size or -1 for size in shape]
+        if grid:
+            tensor.quantization = _quantization([grid.scale], grid.zero_point)
         self.tensors.append(tensor)
         return len(self.tensors) - 1
 
@@ -72,7 +90,26 @@ class Builder:
             buffer = self._small_buffers.setdefault(array.tobytes(), buffer)
         if buffer == len(self._buffers):
             self._buffers.append(schema.BufferT(array.reshape(-1).view(np.uint8)))
-        return self.tensor(name, array.shape, dtype, buffer)
+        return self.tensor(name, array.shape, dtype, None, buffer)
+
+    def per_channel(self, name: str, values: np.ndarray, scales: np.ndarray, axis: int) -> int:
+        index = self.constant(name, values, values.dtype.name)
+        self.tensors[index].quantization = _quantization(scales, 0, axis)
+        return index
+
+    def rounded(self, name: str, values: Any, grid: Grid | None = None) -> int:
+        """Real values as an int8 constant, on `grid` or else on one of their own."""
+        grid = grid or Grid.covering(np.min(values), np.max(values))
+        index = self.constant(name, grid.quantize(values), "int8")
+        self.tensors[index].quantization = _quantization([grid.scale], grid.zero_point)
+        return index
+
+    def halved(self, name: str, values: np.ndarray) -> int:
+        """Stored in float16; the runtime widens it once, as it loads."""
+        widened = self.tensor(name, values.shape)
+        stored = self.constant(f"{name}/half", values, "float16")
+        self.operator("DEQUANTIZE", [stored], widened, version=3)
+        return widened
 
     def operator(
         self, code: str, inputs: Sequence[int], output: int, options: Any = None, version: int = 1

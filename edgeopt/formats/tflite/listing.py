@@ -14,16 +14,27 @@ _INDEX_TYPES = (schema.TensorType.INT32, schema.TensorType.INT64)
 _WEIGHTED = ("FULLY_CONNECTED", "CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV")
 
 
-def list_tflite(path: Path) -> list[Layer]:
+def list_tflite(path: Path, *, only_float: bool = False) -> list[Layer]:
+    """`only_float` lists just the operators that compute in float."""
     try:
         model = schema.ModelT.InitFromPackedBuf(path.read_bytes())
         return [
-            _layer(model, graph, op) for graph in model.subgraphs for op in graph.operators or ()
+            _layer(model, graph, operator)
+            for graph in model.subgraphs
+            for operator in graph.operators or ()
+            if not only_float or _is_float(graph, operator)
         ]
     except (struct.error, ValueError, TypeError, LookupError) as error:
         raise EdgeoptError(
             f"{path} is a truncated or damaged TFLite file; copy it again."
         ) from error
+
+
+def _is_float(graph: schema.SubGraphT, operator: schema.OperatorT) -> bool:
+    """Float both going in and coming out, which a quantize or dequantize is not."""
+    sides = (() if side is None else side for side in (operator.inputs, operator.outputs))
+    floats = schema.TensorType.FLOAT32
+    return all(any(i >= 0 and graph.tensors[i].type == floats for i in side) for side in sides)
 
 
 def _layer(model: schema.ModelT, graph: schema.SubGraphT, operator: schema.OperatorT) -> Layer:

@@ -25,6 +25,15 @@ _PLAIN_ACTIVATIONS = {
     "sigmoid": "LOGISTIC",
     "hard_swish": "HARD_SWISH",
 }
+# The first version with int8, where that is not 2.
+_INT8_VERSIONS = {
+    "FULLY_CONNECTED": 4,
+    "CONV_2D": 3,
+    "DEPTHWISE_CONV_2D": 3,
+    "MUL": 3,
+} | dict.fromkeys(
+    ("ELU", "PRELU", "HARD_SWISH", "QUANTIZE", "RESHAPE", "SQUEEZE", "EXPAND_DIMS"), 1
+)
 
 
 def is_resizable(graph: Graph) -> bool:
@@ -59,7 +68,7 @@ class _Writer:
         self.graph = graph
         self.file = Builder(resizable=is_resizable(graph))
         inputs = graph.inputs.items()
-        self.index = {t: self.file.tensor(name, t.shape, t.dtype) for name, t in inputs}
+        self.index = {t: self.file.tensor(name, t.shape, t.dtype, t.grid) for name, t in inputs}
 
     def _step(
         self,
@@ -72,7 +81,10 @@ class _Writer:
     ) -> int:
         """One operator. The last step that a node takes gives its output."""
         output = node.output
-        index = self.file.tensor(f"{node.name}/{code.lower()}", shape or output.shape, output.dtype)
+        name = f"{node.name}/{code.lower()}"
+        index = self.file.tensor(name, shape or output.shape, output.dtype, output.grid)
+        if node.input.grid:
+            version = max(version, _INT8_VERSIONS.get(code, 2))
         self.file.operator(code, inputs, index, options, version)
         self.index[output] = index
         return index
@@ -83,7 +95,7 @@ class _Writer:
         """A last step that takes over a ReLU which follows it."""
         index = self._step(node, code, inputs, options, version)
         reader = self.graph.only_reader(node.output)
-        if reader and isinstance(reader.op, ops.Activation) and reader.op.kind in _FUSED:
+        if reader and reader.op.kind in _FUSED and reader.output.grid == node.output.grid:
             options.fusedActivationFunction = _FUSED[reader.op.kind]
             self.index[reader.output] = index
 
@@ -91,13 +103,29 @@ class _Writer:
         return [self.index[tensor] for tensor in node.inputs]
 
     def _floats(self, node: Node, what: str, values: Any) -> int:
-        return self.file.constant(f"{node.name}/{what}", values)
+        """Real values, in the number type of the node."""
+        store = self.file.rounded if node.input.grid else self.file.constant
+        return store(f"{node.name}/{what}", values)
 
     def _integers(self, node: Node, what: str, values: Any) -> int:
         return self.file.constant(f"{node.name}/{what}", values, "int32")
 
-    def _kernel_and_bias(self, node: Node, kernel: np.ndarray, op: ops.Linear) -> list[int]:
-        return [self._floats(node, "kernel", kernel), self._floats(node, "bias", op.weights.bias)]
+    def _kernel_and_bias(self, node: Node, op: ops.Linear, order: tuple[int, ...]) -> list[int]:
+        """`order` is how the operator wants the kernel's axes."""
+        file, weights, names = self.file, op.weights, (f"{node.name}/kernel", f"{node.name}/bias")
+        if grid := node.input.grid:
+            kernel, scales, bias = weights.integers(grid.scale)
+            return [
+                file.per_channel(
+                    names[0], kernel.transpose(order), scales, order.index(max(order))
+                ),
+                file.per_channel(names[1], bias, scales * grid.scale, 0),
+            ]
+        store = file.halved if weights.half else file.constant
+        return [
+            store(names[0], weights.kernel().transpose(order)),
+            file.constant(names[1], weights.bias),
+        ]
 
     @singledispatchmethod
     def write(self, op: ops.Op, node: Node) -> None:
@@ -106,7 +134,7 @@ class _Writer:
     @write.register
     def _dense(self, op: ops.Dense, node: Node) -> None:
         keep = node.input.rank > 2
-        inputs = self._operands(node) + self._kernel_and_bias(node, op.weights.kernel().T, op)
+        inputs = self._operands(node) + self._kernel_and_bias(node, op, (1, 0))
         options = schema.FullyConnectedOptionsT(keepNumDims=keep)
         self._last_step(node, "FULLY_CONNECTED", inputs, options, 5 if keep else 1)
 
@@ -116,14 +144,14 @@ class _Writer:
         geometry = _strides(window)
         geometry |= {"dilationHFactor": window.dilations[0], "dilationWFactor": window.dilations[1]}
         if op.depthwise:
-            code, kernel = "DEPTHWISE_CONV_2D", weights.kernel().transpose(2, 0, 1, 3)
+            code, order = "DEPTHWISE_CONV_2D", (2, 0, 1, 3)
             multiplier = weights.outputs // weights.inputs
             options = schema.DepthwiseConv2DOptionsT(depthMultiplier=multiplier, **geometry)
             version = 2 if max(window.dilations) > 1 else 1
         else:
-            code, kernel = "CONV_2D", weights.kernel().transpose(3, 0, 1, 2)
+            code, order = "CONV_2D", (3, 0, 1, 2)
             options, version = schema.Conv2DOptionsT(**geometry), 6 if weights.groups > 1 else 1
-        inputs = self._operands(node) + self._kernel_and_bias(node, kernel, op)
+        inputs = self._operands(node) + self._kernel_and_bias(node, op, order)
         self._last_step(node, code, inputs, options, version)
 
     @write.register
@@ -131,7 +159,7 @@ class _Writer:
         for tensor in self.graph.inputs.values():
             _fixed(node, tensor.shape[1:])
         size = self._integers(node, "shape", [size or 1 for size in node.output.shape])
-        kernel, bias = self._kernel_and_bias(node, op.weights.kernel().transpose(3, 0, 1, 2), op)
+        kernel, bias = self._kernel_and_bias(node, op, (3, 0, 1, 2))
         options = schema.TransposeConvOptionsT(**_strides(op.window))
         self._step(node, "TRANSPOSE_CONV", [size, kernel, self.index[node.input], bias], options, 3)
 
@@ -179,6 +207,10 @@ class _Writer:
     @write.register
     def _cast(self, op: ops.Cast, node: Node) -> None:
         self._step(node, "CAST", self._operands(node))
+
+    @write.register
+    def _requantize(self, op: ops.Requantize, node: Node) -> None:
+        self._step(node, op.kind.upper(), self._operands(node))
 
     @write.register
     def _add(self, op: ops.Add, node: Node) -> None:
@@ -234,7 +266,9 @@ class _Writer:
     @write.register
     def _pad(self, op: ops.Pad, node: Node) -> None:
         inputs = [self.index[node.input], self._integers(node, "pads", op.pads)]
-        if op.value:
+        if op.value and node.input.grid:
+            inputs.append(self.file.rounded(f"{node.name}/value", op.value, node.input.grid))
+        elif op.value:
             inputs.append(self._floats(node, "value", op.value))
         self._step(
             node, "PADV2" if op.value else "PAD", inputs, version=4 if len(op.pads) > 4 else 1

@@ -8,6 +8,7 @@ from edgeopt.graph.ops.elementwise import (
     Affine,
     Cast,
     Elementwise,
+    Requantize,
     Softmax,
 )
 from edgeopt.graph.ops.linear import Conv, ConvTranspose, Dense, Linear, Weights
@@ -35,6 +36,7 @@ __all__ = [
     "Pad",
     "Pool",
     "Reduce",
+    "Requantize",
     "Reshape",
     "Site",
     "Slice",

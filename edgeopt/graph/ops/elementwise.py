@@ -6,6 +6,7 @@ from typing import Literal, Self
 
 import numpy as np
 
+from edgeopt.graph.grids import Grid
 from edgeopt.graph.maps import ArrayFunction, Blocked, Map, compact
 from edgeopt.graph.ops.base import Axes, Op, Site
 
@@ -125,6 +126,17 @@ class Cast(Elementwise):
 
     def forward(self, maps: Sequence[Map], site: Site) -> Map:
         raise Blocked("changes the number type")
+
+
+@dataclass(frozen=True, eq=False)
+class Requantize(Elementwise):
+    """Puts the same real values on `grid`, or back in float32 if that is None."""
+
+    grid: Grid | None
+
+    @property
+    def kind(self) -> str:
+        return "Quantize" if self.grid else "Dequantize"
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,9 +12,13 @@ from typing import Self
 
 import numpy as np
 
+from edgeopt.graph.grids import HIGHEST, IntegerWeights
 from edgeopt.graph.maps import Blocked, Map, Shape
 from edgeopt.graph.ops.base import Op, Site, Spatial
 from edgeopt.graph.window import Window
+
+# Leaves most of int32 for the sum itself, and for a kernel's own shifts.
+_LARGEST_BIAS = 2**24
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +34,7 @@ class Weights:
     input_scale: np.ndarray
     output_scale: np.ndarray
     bias: np.ndarray
+    half: bool = False  # whether files store the kernel in float16
 
     @classmethod
     def of(cls, kernel: np.ndarray, bias: np.ndarray | None, groups: int = 1) -> "Weights":
@@ -50,6 +55,16 @@ class Weights:
         rounded = np.empty(operands[0].shape, np.float32)
         np.einsum("kigo,gi,go->kigo", *operands, out=rounded, dtype=float, casting="same_kind")
         return rounded.reshape(self.source.shape)
+
+    def integers(self, input_scale: float) -> IntegerWeights:
+        """For inputs on a grid of this scale."""
+        kernel = self.kernel()
+        scales = np.abs(kernel).reshape(-1, self.outputs).max(axis=0) / HIGHEST
+        # Beside tiny weights an ordinary bias would overflow, so their scale is widened.
+        scales = np.maximum(scales, np.abs(self.bias) / (input_scale * _LARGEST_BIAS))
+        scales = np.maximum(scales, 1e-9 * scales.max() or 1.0).astype(np.float32)
+        bias = np.rint(self.bias / (input_scale * scales.astype(float))).astype(np.int32)
+        return IntegerWeights(np.rint(kernel / scales).astype(np.int8), scales, bias)
 
     def response(self, inputs: np.ndarray) -> np.ndarray:
         """The outputs, without bias, when every position holds `inputs`."""

@@ -77,3 +77,21 @@ def _whole_numbers(y: np.ndarray, what: str) -> np.ndarray:
         f"{what} are continuous ({y[row]:g} at row {row}); edgeopt trains classifiers, not "
         "regressions, so group the values into classes."
     )
+
+
+def class_indices(
+    labels: np.ndarray, all_labels: np.ndarray, outputs: int
+) -> tuple[tuple[Label, ...], np.ndarray] | None:
+    """The classes of a model with this many outputs, and each label's place among them.
+
+    Whole numbers that fit are places already; other labels count in sorted order, as in training.
+    None if they are not that model's classes.
+    """
+    try:
+        own, every = (_one_label_a_row(each, "the labels") for each in (labels, all_labels))
+    except EdgeoptError:
+        return None
+    classes = np.unique(every)
+    if every.dtype.kind in "iu" and classes[0] >= 0 and classes[-1] < outputs:
+        return tuple(range(outputs)), own
+    return (tuple(classes.tolist()), classes.searchsorted(own)) if len(classes) == outputs else None

@@ -1,0 +1,99 @@
+"""Measures the range of every tensor, on real data and after folding."""
+
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from edgeopt.exporting.samples import in_steps
+from edgeopt.exporting.targets.base import Settings
+from edgeopt.exporting.targets.onnx import OnnxTarget
+from edgeopt.graph.graph import Graph, Names, Tensor
+from edgeopt.graph.grids import Grid
+from edgeopt.graph.ops import Activation, Softmax
+from edgeopt.passes.integers import Range
+
+# Beyond these, an activation's output is within half an int8 step of where it ends.
+_SATURATION = {
+    "elu": (-5.0, math.inf),
+    "selu": (-5.0, math.inf),
+    "swish": (-8.0, math.inf),
+    "hard_swish": (-3.0, math.inf),
+    "sigmoid": (-6.5, 6.5),
+    "tanh": (-3.2, 3.2),
+}
+# A logit this far below the winner has a probability under one step.
+_LOSING_MARGIN = 6.5
+_VALUES_KEPT = 2**16
+_SHRINKS = np.linspace(1, 0.3, 15)
+
+
+def observe(
+    graph: Graph, tensors: Sequence[Tensor], samples: Sequence[np.ndarray], scratch: Path
+) -> Iterator[list[np.ndarray]]:
+    """The values of `tensors`, a few samples at a time."""
+    names = Names(graph.inputs)
+    probe = graph.with_outputs({names.fresh("probe"): tensor for tensor in tensors}).rewritten()
+    target, path = OnnxTarget(Settings()), scratch / "probe.onnx"
+    target.write(probe, path)
+    return in_steps(graph, samples, target.open(path).run)
+
+
+def measure(
+    graph: Graph, samples: Sequence[np.ndarray], scratch: Path
+) -> tuple[dict[Tensor, Range], dict[Tensor, np.ndarray]]:
+    """The range to give each float tensor, and the mean of each of its channels."""
+    tensors = [*graph.inputs.values(), *(tensor for node in graph for tensor in node.outputs)]
+    records = {t: _Record(len(samples[0])) for t in tensors if t.dtype == "float32" and t.rank}
+    for arrays in observe(graph, list(records), samples, scratch):
+        for record, values in zip(records.values(), arrays, strict=True):
+            record.add(values)
+    # An outlier among the outputs is an answer that somebody wants, so those are never clipped.
+    tail = graph.tail(graph.outputs.values())
+    outputs = {*graph.outputs.values(), *(tensor for node in tail for tensor in node.inputs)}
+    ranges = {t: _range(graph, t, record, t in outputs) for t, record in records.items()}
+    return ranges, {tensor: record.total / record.rows for tensor, record in records.items()}
+
+
+class _Record:
+    def __init__(self, samples: int) -> None:
+        self.low, self.high, self.lowest_winner = math.inf, -math.inf, math.inf
+        self.total, self.rows = np.zeros(1), 0
+        self.kept: list[np.ndarray] = []
+        self._share = _VALUES_KEPT / samples
+
+    def add(self, values: np.ndarray) -> None:
+        rows = values.reshape(-1, values.shape[-1] if values.ndim > 1 else 1)
+        winners = rows.max(axis=1)
+        self.low, self.high = min(self.low, rows.min()), max(self.high, winners.max())
+        self.lowest_winner = min(self.lowest_winner, winners.min())
+        self.total, self.rows = self.total + rows.sum(axis=0, dtype=float), self.rows + len(rows)
+        count = math.ceil(self._share * len(values))
+        picks = np.random.default_rng(self.rows).integers(values.size, size=count)
+        self.kept.append(values.ravel()[picks] if count < values.size else values.ravel())
+
+
+def _range(graph: Graph, tensor: Tensor, record: _Record, near_output: bool) -> Range:
+    low, high = float(record.low), float(record.high)
+    reader = graph.only_reader(tensor)
+    if reader and isinstance(reader.op, Softmax) and reader.op.axis == tensor.rank - 1:
+        return max(low, float(record.lowest_winner) - _LOSING_MARGIN), high
+    if reader and isinstance(reader.op, Activation):
+        floor, ceiling = _SATURATION.get(reader.op.function, (-math.inf, math.inf))
+        low, high = max(low, floor), min(high, ceiling)
+    if near_output or not tensor.producer:
+        return low, high
+    return _least_error(np.clip(np.concatenate(record.kept), low, high), low, high)
+
+
+def _least_error(values: np.ndarray, low: float, high: float) -> Range:
+    """Clips rare outliers where that loses less than the coarser steps would."""
+
+    def error(extent: Range) -> float:
+        step = Grid.covering(*extent).scale
+        clipped = values - np.clip(values, *extent)
+        return float(clipped @ clipped) + np.count_nonzero(values) * step**2 / 12
+
+    _, high = min(((low, high * shrink) for shrink in _SHRINKS), key=error)
+    return min(((low * shrink, high) for shrink in _SHRINKS), key=error)

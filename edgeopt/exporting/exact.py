@@ -1,0 +1,53 @@
+"""A float32 export: the file must agree with its source."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from edgeopt.exporting.gate import Quality
+from edgeopt.exporting.targets.base import Target
+from edgeopt.exporting.verification import Verifier
+from edgeopt.files import staging
+from edgeopt.graph.graph import Graph
+from edgeopt.graph.grids import PortScale
+from edgeopt.runtimes.base import Runner
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What checking a file found. The last two are for reduced precision."""
+
+    max_error: float
+    allowance_used: float
+    unverified_outputs: list[str]
+    notes: list[str]
+    quality: list[Quality] = field(default_factory=list)
+    float_ops: list[str] | None = None
+
+
+class ExactExport:
+    """`tapped` is the folded graph, with the verifier's taps among its outputs."""
+
+    def __init__(self, tapped: Graph, verifier: Verifier) -> None:
+        self.tapped, self.verifier = tapped, verifier
+        self.graph = verifier.without_taps(tapped)
+        self.scales: dict[str, PortScale] = {}
+        self.samples = len(verifier.samples[0])
+
+    def write(self, target: Target, path: Path) -> Verdict:
+        def written(graph: Graph, where: Path) -> Runner:
+            target.write(graph, where)
+            return target.open(where)
+
+        taps = []
+        if self.verifier.taps:
+            with staging(path.parent) as scratch:
+                taps = self.verifier.run(written(self.tapped, scratch / path.name))
+        runner = written(self.graph, path)
+        actual = self.verifier.run(runner) + taps[len(runner.outputs) :]
+        return Verdict(*self.verifier.check(path.name, actual), target.notes(runner))
+
+    def known_answers(self, runner: Runner) -> tuple[list[np.ndarray], list[np.ndarray]]:
+        # Seeded afresh, so that no row of the user's data ends up in their firmware.
+        return Verifier(self.verifier.source, None).known_answers(runner)

@@ -1,0 +1,101 @@
+"""Decides which inputs and outputs need a scale for each feature, and describes int8 ports."""
+
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from edgeopt.exporting.calibration import observe
+from edgeopt.graph.graph import Graph, Node, Tensor
+from edgeopt.graph.grids import PortScale
+from edgeopt.graph.maps import Map
+from edgeopt.graph.ops import Affine
+from edgeopt.passes import port_scaling
+from edgeopt.passes.integers import IntegerPlan
+
+# Features whose ranges differ by more than this are worth a trial.
+_UNEVEN = 4
+# A float step costs time, so it must remove this share of the noise, and noise that matters.
+_WORTHWHILE, _NEGLIGIBLE = 0.7, 0.002
+
+
+def scale_ports(
+    graph: Graph, samples: Sequence[np.ndarray], scratch: Path, noise: Callable[[Graph], float]
+) -> tuple[Graph, list[str]]:
+    """`noise` measures a graph in int8. Also gives a note on each port that was changed."""
+    notes = []
+    for name in graph.outputs:
+        values = _values(graph, graph.outputs[name], samples, scratch)
+        spread = next(_spreads(values, [tuple(range(values.ndim - 1))], uneven=2 * _UNEVEN), None)
+        if spread and (scaled := port_scaling.with_scaled_output(graph, name, spread)):
+            graph = scaled
+            notes.append(
+                f"Output '{name}' is rescaled in float last, as its channels differ widely."
+            )
+    for name in graph.inputs:
+        values = _values(graph, port_scaling.inner_input(graph, name), samples, scratch)
+        others = [
+            (0,),
+            *(tuple(a for a in range(values.ndim) if a != c) for c in (values.ndim - 1, 1)),
+        ]
+        spreads = _spreads(values, list(dict.fromkeys(others)), _UNEVEN)
+        trials = [
+            t for spread in spreads if (t := port_scaling.with_scaled_input(graph, name, spread))
+        ]
+        if trials and (plain := noise(graph)) > _NEGLIGIBLE:
+            losses = [noise(trial) for trial in trials[:2]]
+            if min(losses) < _WORTHWHILE * plain:
+                graph = trials[int(np.argmin(losses))]
+                notes.append(
+                    f"Input '{name}' is normalised in float first: with one int8 scale, its "
+                    "widest or steadiest features would erase the others."
+                )
+    return graph, notes
+
+
+def _values(
+    graph: Graph, tensor: Tensor, samples: Sequence[np.ndarray], scratch: Path
+) -> np.ndarray:
+    steps = observe(graph, [tensor], samples, scratch)
+    return np.concatenate([np.atleast_1d(step[0]) for step in steps])
+
+
+def _spreads(values: np.ndarray, choices: list[tuple[int, ...]], uneven: float) -> Iterator[Map]:
+    """Maps from -1..1 to each feature's values, for each choice of axes that features share."""
+    if values.dtype != np.float32 or values.ndim < 2:
+        return
+    for axes in choices:
+        low, high = (f(values, axes, keepdims=True).astype(float) for f in (np.min, np.max))
+        middle, half = (high + low) / 2, (high - low) / 2
+        if max(high.max(), 0) - min(low.min(), 0) <= uneven * 2 * half.min() or not half.any():
+            continue
+        # A constant feature gets weights of almost nothing; its value goes into the bias.
+        floor = 1e-9 * half[half > 0].min()
+        yield Map.of(np.maximum(half, floor), middle, values.ndim)
+        deviation = values.std(axes, float, keepdims=True)
+        yield Map.of(
+            np.maximum(deviation, floor), values.mean(axes, float, keepdims=True), values.ndim
+        )
+        # Without a shift, which zero padding would block.
+        yield Map.of(np.maximum(np.abs(middle) + half, floor), 0, values.ndim)
+
+
+def port_scales(plan: IntegerPlan) -> dict[str, PortScale]:
+    """How to go between real values and int8 ports, with the float steps beside them folded in."""
+    graph, scales = plan.graph, {}
+
+    def whole(nodes: list[Node], rank: int) -> Map:
+        change = Map.identity(rank)
+        for node in nodes:
+            change = change.then(node.op.map) if isinstance(node.op, Affine) else change
+        return change
+
+    for name, tensor in graph.inputs.items():
+        grid = plan.port_grid(port_scaling.inner_input(graph, name))
+        change = whole(port_scaling.front(graph, name), tensor.rank)
+        divisor = np.where(change.scale == 0, 1e-30, change.scale)
+        scales[name] = PortScale.of(grid, Map.of(1 / divisor, -change.shift / divisor, tensor.rank))
+    for name, tensor in graph.outputs.items():
+        grid = plan.port_grid(port_scaling.inner_output(graph, name))
+        scales[name] = PortScale.of(grid, whole(port_scaling.back(graph, name), tensor.rank))
+    return scales

@@ -1,0 +1,240 @@
+"""An int8 or fp16 export: calibrate once, then write each format and put it through the gate."""
+
+import difflib
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from edgeopt.data.held_out import Split, split_data
+from edgeopt.errors import UnsupportedError, UsageError, VerificationError
+from edgeopt.exporting.calibration import measure
+from edgeopt.exporting.exact import ExactExport, Verdict
+from edgeopt.exporting.gate import Gate, noise_share
+from edgeopt.exporting.port_choice import port_scales, scale_ports
+from edgeopt.exporting.samples import affordable, choose_samples, input_specs, run_all
+from edgeopt.exporting.targets.base import Settings, Target, carried_from
+from edgeopt.exporting.targets.onnx import OnnxTarget
+from edgeopt.graph.graph import Graph, Node
+from edgeopt.graph.grids import PortScale
+from edgeopt.graph.ops import Elementwise, Linear, Softmax
+from edgeopt.passes import port_scaling
+from edgeopt.passes.halving import halve
+from edgeopt.passes.integers import IntegerPlan, to_integers
+from edgeopt.runtimes.base import Runner
+
+PRECISIONS = ("int8", "fp16")
+_MOST_CALIBRATING, _MOST_JUDGING, _MOST_IN_A_TRIAL = 2000, 20000, 500
+_LAYERS_BLAMED = 3
+
+
+@dataclass(frozen=True)
+class Reduction:
+    precision: str
+    io: str
+    max_drop: float
+    keep_float: Sequence[str]
+
+    def check(self, data: Any, targets: dict[str, Target]) -> None:
+        if self.precision not in PRECISIONS:
+            raise UsageError(f"--quantize takes int8 or fp16, not '{self.precision}'.")
+        for format, target in targets.items():
+            if self.precision not in target.precisions:
+                raise UsageError(f"there is no {self.precision} {format} format; change --format.")
+        if self.io not in ("float", "int8") or (self.io, self.precision) == ("int8", "fp16"):
+            raise UsageError("--io takes float or, with --quantize int8, int8.")
+        if not 0 <= self.max_drop <= 100:
+            raise UsageError(f"--max-drop is in points, from 0 to 100, not {self.max_drop}.")
+        if self.precision == "int8" and data is None:
+            raise UsageError(
+                "--quantize int8 needs --data: a few hundred real inputs, with labels or without, "
+                "such as an .npy or .npz file."
+            )
+
+
+class ReducedExport:
+    def __init__(self, exact: ExactExport, reduction: Reduction, data: Any, scratch: Path) -> None:
+        self.reduction, self.graph, self._scratch = reduction, exact.graph, scratch
+        self._source, self._stock = exact.verifier.source, carried_from(exact.graph) == "keras"
+        self._unverified: list[str] = []
+        self._notes: list[str] = []
+        self.scales: dict[str, PortScale] = {}
+        if self._stock and (reduction.keep_float or reduction.io == "int8"):
+            raise UnsupportedError(
+                f"{self.graph.carried()[0]} needs the stock quantizer, which takes neither "
+                "--keep-float nor --io int8."
+            )
+        self._kept(self.graph)
+        self._split = self._split_of(data)
+        self.samples = len(self._split.held_out[0])
+        self._gates = self._gates_for(self._split)
+        if self._stock:
+            return
+        # The fold itself is held to the float32 tolerance, so that no fault hides in the rounding.
+        self._unverified = exact.write(
+            OnnxTarget(Settings()), scratch / "folded.onnx"
+        ).unverified_outputs
+        if reduction.precision == "int8":
+            self._calibrate()
+
+    def _split_of(self, data: Any) -> Split:
+        graph = self.graph
+        if data is None:
+            return Split([], choose_samples(graph, None), None, None)
+        calibrating = affordable(graph, _MOST_CALIBRATING) * (self.reduction.precision == "int8")
+        return split_data(data, input_specs(graph), calibrating, affordable(graph, _MOST_JUDGING))
+
+    def _gates_for(self, split: Split) -> list[Gate]:
+        """Labels go with the first output."""
+        graph = self._source.graph
+        gates: list[Gate] = []
+        before = run_all(graph, split.held_out, lambda batch: self._source.run(batch, []))
+        for (name, tensor), values in zip(graph.outputs.items(), before, strict=True):
+            op = tensor.producer and tensor.producer.op
+            softmax = isinstance(op, Softmax) and op.axis == tensor.rank - 1
+            binary = bool(op and op.kind == "sigmoid") and values.size == len(values)
+            labels = (None, None) if gates else (split.labels, split.all_labels)
+            gates.append(Gate(name, values, softmax or binary, *labels, self.reduction.max_drop))
+        return gates
+
+    def _kept(self, graph: Graph) -> frozenset[Node]:
+        """The layers of --keep-float, each with the elementwise steps that follow it."""
+        kept: set[Node] = set()
+        for name in self.reduction.keep_float:
+            found = [node for node in graph if name in (node.name, node.name.rpartition("/")[0])]
+            if not found:
+                close = difflib.get_close_matches(name, [node.name for node in graph], 1)
+                raise UsageError(
+                    f"--keep-float: no layer '{name}' is left after folding"
+                    + (f"; did you mean '{close[0]}'?" if close else "; see `edgeopt inspect`.")
+                )
+            kept.update(each for node in found for each in _with_followers(graph, node))
+        return frozenset(kept)
+
+    def _calibrate(self) -> None:
+        samples = self._split.calibration
+        trial = [array[:: -(-len(array) // _MOST_IN_A_TRIAL)] for array in samples]
+
+        def noise(graph: Graph) -> float:
+            plan = self._plan(graph, samples)
+            return self._noise(graph, trial)(to_integers(plan, lambda _: True))
+
+        self.graph, self._notes = scale_ports(self.graph, samples, self._scratch, noise)
+        self._integers = self._plan(self.graph, samples)
+        if self.reduction.io == "int8":
+            graph = self.graph
+            inputs = {name: port_scaling.inner_input(graph, name) for name in graph.inputs}
+            outputs = {name: port_scaling.inner_output(graph, name) for name in graph.outputs}
+            if missing := [
+                n for n, t in (inputs | outputs).items() if t not in self._integers.ranges
+            ]:
+                raise UnsupportedError(
+                    f"'{missing[0]}' does not hold real numbers; drop --io int8."
+                )
+            self._integers = replace(self._integers, ports=(inputs, outputs))
+            self.scales = port_scales(self._integers)
+
+    def _plan(self, graph: Graph, samples: Sequence[np.ndarray]) -> IntegerPlan:
+        edges = [node for name in graph.inputs for node in port_scaling.front(graph, name)]
+        edges += [node for name in graph.outputs for node in port_scaling.back(graph, name)]
+        return IntegerPlan(
+            graph, *measure(graph, samples, self._scratch), self._kept(graph) | {*edges}
+        )
+
+    def _noise(self, graph: Graph, samples: Sequence[np.ndarray]) -> Callable[[Graph], float]:
+        """Measures variants of `graph` against it."""
+
+        def outputs(variant: Graph) -> list[np.ndarray]:
+            target, path = OnnxTarget(Settings()), self._scratch / "trial.onnx"
+            target.write(variant, path)
+            return run_all(graph, samples, target.open(path).run)
+
+        exact = outputs(graph)
+        return lambda variant: max(map(noise_share, exact, outputs(variant)))
+
+    def write(self, target: Target, path: Path) -> Verdict:
+        precision, graph = self.reduction.precision, self.graph
+        if self._stock:
+            target.write_with_stock(graph, path, precision, self._split.calibration)
+        elif precision == "fp16":
+            graph, float_ops = halve(graph, self._kept(graph))
+            target.write(graph, path)
+        else:
+            graph = to_integers(self._integers, target.runs_in_integers)
+            graph.origin = graph.origin | {"port_scales": self.scales}
+            target.write(graph, path)
+        runner = target.open(path)
+        if precision == "int8":
+            float_ops = target.float_operators(graph, path)
+        elif self._stock:
+            float_ops = []
+        after = run_all(self.graph, self._split.held_out, lambda batch: self._real(runner, batch))
+        judged = [gate.judge(values) for gate, values in zip(self._gates, after, strict=True)]
+        if faults := [fault for _, own in judged for fault in own]:
+            raise VerificationError(
+                f"{path.name} was not written: on {self.samples} held-out samples, "
+                f"{'; '.join(faults[:3])} (--max-drop is {self.reduction.max_drop:g}). "
+                + self._advice()
+            )
+        quality = [each for each, _ in judged]
+        pairs = zip(self._gates, after, strict=True)
+        error = max(
+            float(np.abs(values.astype(float) - gate.before).max()) for gate, values in pairs
+        )
+        used = max(0.0, *(each.drop for each in quality)) / (self.reduction.max_drop or 1)
+        return Verdict(
+            error, used, self._unverified, target.notes(runner) + self._notes, quality, float_ops
+        )
+
+    def _real(self, runner: Runner, batch: list[np.ndarray]) -> list[np.ndarray]:
+        """Runs a file on real values, whatever its ports hold."""
+        if not self.scales:
+            return runner.run(batch)
+        stored = [self.scales[n].quantize(x) for n, x in zip(self.graph.inputs, batch, strict=True)]
+        results = zip(self.graph.outputs, runner.run(stored), strict=True)
+        return [self.scales[name].real(values) for name, values in results]
+
+    def _advice(self) -> str:
+        """Reduces one layer at a time, to find those that cost most."""
+        graph, kept = self.graph, self._kept(self.graph)
+        layers = [node for node in graph if isinstance(node.op, Linear) and node not in kept]
+        if self._stock or not layers:
+            return "Try another precision, or more typical --data."
+        noise = self._noise(graph, [array[:_MOST_IN_A_TRIAL] for array in self._split.held_out])
+
+        def alone(layer: Node) -> Graph:
+            others: Collection[Node] = {*graph} - {*_with_followers(graph, layer)}
+            if self.reduction.precision == "fp16":
+                return halve(graph, others)[0]
+            plan = replace(self._integers, floats=self._integers.floats | {*others}, ports=None)
+            return to_integers(plan, lambda _: True)
+
+        losses = {layer.name: noise(alone(layer)) for layer in layers}
+        worst = sorted(losses, key=lambda name: -losses[name])[:_LAYERS_BLAMED]
+        total = sum(losses.values()) or 1
+        listed = ", ".join(f"{name} ({losses[name] / total:.0%})" for name in worst)
+        return f"Most of the error comes from {listed}; try --keep-float {worst[0]}."
+
+    def known_answers(self, runner: Runner) -> tuple[list[np.ndarray], list[np.ndarray]]:
+        """What the verified file gives here, on seeded inputs. Elsewhere values round apart."""
+        inputs = choose_samples(self._source.graph, None)
+        if self.scales:
+            inputs = [
+                self.scales[n].quantize(x) for n, x in zip(self.graph.inputs, inputs, strict=True)
+            ]
+        outputs = [values.astype(float) for values in runner.run(inputs)]
+        allowed = [
+            np.full(each.shape[1:], 0.03 * np.ptp(each) + bool(self.scales)) for each in outputs
+        ]
+        return [*inputs, *outputs], allowed
+
+
+def _with_followers(graph: Graph, node: Node) -> list[Node]:
+    nodes = [node]
+    while (reader := graph.only_reader(nodes[-1].output)) and isinstance(
+        reader.op, Elementwise | Softmax
+    ):
+        nodes.append(reader)
+    return nodes

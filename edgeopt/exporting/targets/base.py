@@ -1,0 +1,98 @@
+"""What each format provides: the passes that fit a graph to it, a writer and a runtime."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from edgeopt.errors import UnsupportedError
+from edgeopt.graph import ops
+from edgeopt.graph.graph import Graph, Node
+from edgeopt.graph.ops import Opaque
+from edgeopt.passes.padding import lower_padding
+from edgeopt.passes.tidying import separate_outputs
+from edgeopt.runtimes.base import Runner
+from edgeopt.runtimes.loading import load
+
+# Given a runner: arrays for the inputs and outputs, and the error allowed in each output.
+KnownAnswers = Callable[[Runner], tuple[list[np.ndarray], list[np.ndarray]]]
+
+
+@dataclass(frozen=True)
+class Settings:
+    """`processor` is the one that C is tuned for."""
+
+    fused: bool = True
+    processor: str = "host"
+    self_test: bool = False
+
+
+class Target(ABC):
+    suffix: str
+    precisions: tuple[str, ...] = ()  # besides float32
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.fused = settings.fused
+
+    @abstractmethod
+    def write(self, graph: Graph, path: Path) -> None:
+        """Raises `UnsupportedError` if the graph cannot reach this format."""
+
+    @abstractmethod
+    def operators(self, path: Path) -> list[str]:
+        """The operators in a written file."""
+
+    def write_with_stock(
+        self, graph: Graph, path: Path, precision: str, calibration: Sequence[np.ndarray]
+    ) -> None:
+        """Reduces the precision of a model with carried Keras layers, by the format's own tools."""
+        self.write(graph, path)
+
+    def runs_in_integers(self, node: Node) -> bool:
+        return True
+
+    def float_operators(self, graph: Graph, path: Path) -> list[str]:
+        """What still computes in float, in a file written from this int8 graph."""
+        floats = (
+            node for node in graph if not (node.output.grid or any(t.grid for t in node.inputs))
+        )
+        return [str(node) for node in floats if not isinstance(node.op, ops.Reshape)]
+
+    def open(self, path: Path) -> Runner:
+        return load(path)
+
+    def notes(self, runner: Runner) -> list[str]:
+        """What the user of a written file should know."""
+        return []
+
+    def companions(self, path: Path, known_answers: KnownAnswers) -> list[Path]:
+        """The other files that go with a written and verified one."""
+        return []
+
+    def memory(self) -> dict[str, int] | None:
+        """The flash and RAM that the file written last takes, where we decide them."""
+        return None
+
+    def count_operators(self, path: Path) -> dict[str, int]:
+        return dict(Counter(self.operators(path)).most_common())
+
+
+def carried_from(graph: Graph) -> str | None:
+    return next((node.op.format for node in graph if isinstance(node.op, Opaque)), None)
+
+
+def refuse_carried_onnx(graph: Graph) -> None:
+    if carried_from(graph) == "onnx":
+        free = any(None in tensor.shape[1:] for tensor in graph.inputs.values())
+        hint = "; if it only computes sizes, --input-shape removes it" if free else ""
+        raise UnsupportedError(
+            f"{graph.carried()[0]} is an ONNX operator that only ONNX can hold{hint}."
+        )
+
+
+def for_keras(graph: Graph) -> Graph:
+    return separate_outputs(lower_padding(graph))

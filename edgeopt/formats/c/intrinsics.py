@@ -1,0 +1,109 @@
+"""Faster bodies for the few primitives where a compiler's own choice is not enough."""
+
+from typing import NamedTuple
+
+
+class Intrinsics(NamedTuple):
+    """Used where the compiler defines `guard`. The first that applies wins."""
+
+    guard: str
+    header: str
+    bodies: dict[str, str]
+
+
+def _x86(bits: int, guard: str, **bodies: str) -> Intrinsics:
+    """`@` is the prefix of this width's functions; `A`, `B` and `C` are arguments as integers."""
+    prefix = "_mm" if bits == 128 else f"_mm{bits}"
+    spelt = {}
+    for name, body in bodies.items():
+        for argument in "ABC":
+            body = body.replace(f"{{{argument}}}", f"(__m{bits}i){argument.lower()}")
+        spelt[name] = body.replace("@", prefix)
+    return Intrinsics(guard, "immintrin.h", spelt)
+
+
+_FLOATS = {"fma": "@_fmadd_ps(a, b, c)", "max": "@_max_ps(a, b)", "min": "@_min_ps(a, b)"}
+_NONZERO = "(uint32_t)@_movemask_ps(@_cmp_ps(a, @_setzero_ps(), _CMP_NEQ_UQ))"
+_VNNI = "(u32x$)@_dpbusd_epi32({C}, {A}, {B})"
+# Even and odd bytes as 16-bit values: the one instruction that takes bytes would saturate.
+_PAIRS = (
+    "c + (u32x$)@_madd_epi16(@_srli_epi16({A}, 8), @_srai_epi16({B}, 8))\n"
+    "    + (u32x$)@_madd_epi16(@_srli_epi16(@_slli_epi16({A}, 8), 8),\n"
+    "                          @_srai_epi16(@_slli_epi16({B}, 8), 8))"
+)
+
+
+def _widening(convert: str, load: str) -> dict[str, str]:
+    return {f"widen_{kind}8": f"(u32x$){convert.format(kind)}{load})" for kind in "iu"}
+
+
+X86 = {
+    # The masked forms are the same instructions; the plain ones draw a false warning from g++ 12.
+    16: [
+        _x86(
+            512,
+            "__AVX512F__",
+            fma=_FLOATS["fma"],
+            max="@_maskz_max_ps(0xFFFF, a, b)",
+            min="@_maskz_min_ps(0xFFFF, a, b)",
+            nonzero="@_cmp_ps_mask(a, @_setzero_ps(), _CMP_NEQ_UQ)",
+            **_widening("@_maskz_cvtep{}8_epi32(0xFFFF, ", "_mm_loadu_si128((const __m128i *)p)"),
+        ),
+        _x86(512, "__AVX512VNNI__", dot_u8=_VNNI),
+        _x86(512, "__AVX512BW__", dot_u8=_PAIRS),
+    ],
+    8: [
+        _x86(256, "__FMA__", **_FLOATS, nonzero=_NONZERO),
+        _x86(256, "__AVX512VNNI__ && __AVX512VL__", dot_u8=_VNNI),
+        _x86(256, "__AVXVNNI__", dot_u8=_VNNI.replace("_epi32", "_avx_epi32")),
+        _x86(
+            256,
+            "__AVX2__",
+            dot_u8=_PAIRS,
+            **_widening("@_cvtep{}8_epi32(", "_mm_loadl_epi64((const __m128i *)p)"),
+        ),
+    ],
+    4: [
+        _x86(128, "__FMA__", **_FLOATS, nonzero=_NONZERO),
+        _x86(128, "__AVX512VNNI__ && __AVX512VL__", dot_u8=_VNNI),
+        _x86(128, "__AVX2__", dot_u8=_PAIRS),
+    ],
+}
+
+_HALF_PRODUCTS = "vpaddlq_s16(vmull_s8(vget_{0}_s8((int8x16_t)a), vget_{0}_s8((int8x16_t)b)))"
+NEON = {
+    4: [
+        Intrinsics(
+            "__aarch64__ && __ARM_FEATURE_DOTPROD",
+            "arm_neon.h",
+            {"dot_i8": "(u32x4)vdotq_s32((int32x4_t)c, (int8x16_t)b, (int8x16_t)a)"},
+        ),
+        Intrinsics(
+            "__aarch64__",
+            "arm_neon.h",
+            {
+                "fma": "(f32x4)vfmaq_f32((float32x4_t)c, (float32x4_t)a, (float32x4_t)b)",
+                "max": "(f32x4)vmaxq_f32((float32x4_t)a, (float32x4_t)b)",
+                "min": "(f32x4)vminq_f32((float32x4_t)a, (float32x4_t)b)",
+                "nonzero": "vaddvq_u32(vbicq_u32((uint32x4_t){1, 2, 4, 8}, "
+                "vceqzq_f32((float32x4_t)a)))",
+                "dot_i8": f"c + (u32x4)vpaddq_s32(\n      {_HALF_PRODUCTS.format('low')},\n"
+                f"      {_HALF_PRODUCTS.format('high')})",
+            },
+        ),
+    ]
+}
+
+CORTEX_M = {
+    1: [
+        Intrinsics(
+            "__ARM_FEATURE_SIMD32",
+            "arm_acle.h",
+            {
+                "dot_i8": "(u32x1)__smlad(\n"
+                "      __sxtb16((int32_t)(a >> 8)), __sxtb16((int32_t)(b >> 8)),\n"
+                "      __smlad(__sxtb16((int32_t)a), __sxtb16((int32_t)b), (int32_t)c))"
+            },
+        )
+    ]
+}

@@ -1,0 +1,73 @@
+"""How int8 values stand for real ones."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from edgeopt.graph.maps import Map
+
+LOWEST, HIGHEST = -128, 127
+
+
+class Grid(NamedTuple):
+    """`real = (stored - zero_point) * scale`. Zero is always exact, as padding and ReLU need."""
+
+    scale: float
+    zero_point: int
+
+    @classmethod
+    def covering(cls, low: float, high: float) -> "Grid":
+        low, high = min(float(low), 0.0), max(float(high), 0.0)
+        scale = float(np.float32((high - low) / (HIGHEST - LOWEST))) or 1 / HIGHEST
+        return cls(scale, int(np.clip(round(LOWEST - low / scale), LOWEST, HIGHEST)))
+
+    @property
+    def low(self) -> float:
+        return (LOWEST - self.zero_point) * self.scale
+
+    @property
+    def high(self) -> float:
+        return (HIGHEST - self.zero_point) * self.scale
+
+    def times(self, factor: float) -> "Grid":
+        """The grid on which `factor * x` loses nothing."""
+        zero_point = self.zero_point if factor > 0 else LOWEST + HIGHEST - self.zero_point
+        return Grid(float(np.float32(self.scale * abs(factor))), zero_point)
+
+    def quantize(self, values: ArrayLike) -> np.ndarray:
+        steps = np.rint(np.asarray(values, float) / self.scale) + self.zero_point
+        return np.clip(steps, LOWEST, HIGHEST).astype(np.int8)
+
+
+class IntegerWeights(NamedTuple):
+    """A symmetric int8 kernel, a scale for each output, and an int32 bias in the sums' units."""
+
+    kernel: np.ndarray
+    scales: np.ndarray
+    bias: np.ndarray
+
+
+class PortScale(NamedTuple):
+    """An int8 input or output: `real = stored * scale + offset`.
+
+    Both arrays broadcast against a sample. `zero_point` is set where one grid serves all features.
+    """
+
+    scale: np.ndarray
+    offset: np.ndarray
+    zero_point: int | None
+
+    @classmethod
+    def of(cls, grid: Grid, change: Map) -> "PortScale":
+        """For real values that are `change` of what the grid stands for."""
+        whole = Map.of(grid.scale, -grid.zero_point * grid.scale, change.rank).then(change)
+        plain = not (change.axes or change.shifts) and change.scale.item() > 0
+        scale, offset = np.broadcast_arrays(whole.scale[0], whole.shift[0])
+        return cls(scale, offset, grid.zero_point if plain else None)
+
+    def quantize(self, values: np.ndarray) -> np.ndarray:
+        return Grid(1.0, 0).quantize((values - self.offset) / self.scale)
+
+    def real(self, stored: np.ndarray) -> np.ndarray:
+        return stored * self.scale + self.offset

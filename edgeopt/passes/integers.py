@@ -1,0 +1,138 @@
+"""Turns a float graph into an int8 one, given the range of every tensor.
+
+The ranges are the same for all formats; a format only says which operators it runs in integers.
+Values are quantized and dequantized wherever an integer operator meets a float one.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from edgeopt.graph import ops
+from edgeopt.graph.graph import Graph, Node, Tensor
+from edgeopt.graph.grids import Grid
+
+Range = tuple[float, float]
+
+# TFLite's kernels demand these output grids.
+_FIXED = {
+    "softmax": Grid(1 / 256, -128),
+    "sigmoid": Grid(1 / 256, -128),
+    "tanh": Grid(1 / 128, 0),
+}
+_MOVEMENT = ops.Reshape | ops.Transpose | ops.Slice | ops.Pad
+
+
+@dataclass(frozen=True)
+class IntegerPlan:
+    """`floats` stay float in every format. `ports`, if set, makes inputs and outputs int8.
+
+    It maps each name to the tensor that then takes the port's place.
+    """
+
+    graph: Graph
+    ranges: Mapping[Tensor, Range]
+    means: Mapping[Tensor, np.ndarray]
+    floats: frozenset[Node]
+    ports: tuple[dict[str, Tensor], dict[str, Tensor]] | None = None
+
+    def port_grid(self, tensor: Tensor) -> Grid:
+        """The same in every format, so that one description of the ports serves them all."""
+        while tensor.producer and isinstance(tensor.producer.op, _MOVEMENT):
+            tensor = tensor.producer.input
+        kind = tensor.producer.op.kind if tensor.producer else ""
+        return _FIXED.get(kind) or Grid.covering(*self.ranges[tensor])
+
+
+def keeps_grid(op: ops.Op) -> bool:
+    """Whether its kernels need the same grid going in and coming out."""
+    maximum = isinstance(op, ops.Reduce) and op.statistic == "max"
+    return maximum or isinstance(op, _MOVEMENT | ops.Pool | ops.Upsample)
+
+
+def _only_selects(op: ops.Op) -> bool:
+    """Whether clipping its input to its output's range changes nothing."""
+    takes_maximum = isinstance(op, ops.Pool | ops.Reduce) and op.statistic == "max"
+    return takes_maximum or isinstance(op, _MOVEMENT | ops.Concat) or op.kind in ("relu", "relu6")
+
+
+def to_integers(plan: IntegerPlan, native: Callable[[Node], bool]) -> Graph:
+    """`native` says whether the format can run a node in int8."""
+    source = plan.graph
+    inputs, outputs = plan.ports or (source.inputs, source.outputs)
+    nodes = source.upstream(outputs.values(), lambda node: node.output in inputs.values())
+    integer = _integer_nodes(nodes, plan, native)
+    grids = {tensor: Grid.covering(*extent) for tensor, extent in plan.ranges.items()}
+    if plan.ports:
+        grids |= {tensor: plan.port_grid(tensor) for tensor in outputs.values()}
+    for node in reversed(nodes):
+        if node in integer and _only_selects(node.op):
+            private = (tensor for tensor in node.inputs if source.only_reader(tensor))
+            grids |= dict.fromkeys(private, grids[node.output])
+
+    graph = Graph(source.origin)
+    made: dict[Tensor, Tensor] = {}
+    converted: dict[tuple[Tensor, Grid | None], Tensor] = {}
+    for name, tensor in inputs.items():
+        grid = plan.port_grid(tensor) if plan.ports else None
+        made[tensor] = graph.add_input(name, tensor.shape, tensor.dtype, grid)
+
+    def on(grid: Grid | None, tensor: Tensor, user: str) -> Tensor:
+        if made[tensor].grid == grid:
+            return made[tensor]
+        if (tensor, grid) not in converted:
+            op = ops.Requantize(grid)
+            converted[tensor, grid] = graph.add(f"{user}/{op.kind.lower()}", op, made[tensor])
+        return converted[tensor, grid]
+
+    for node in nodes:
+        if node not in integer:
+            results = graph.copy_node(node, [on(None, tensor, node.name) for tensor in node.inputs])
+            made.update(zip(node.outputs, results, strict=True))
+            continue
+        joint = grids[node.output] if isinstance(node.op, ops.Concat) else None
+        operands = [on(joint or made[t].grid or grids[t], t, node.name) for t in node.inputs]
+        grid = None if keeps_grid(node.op) else _FIXED.get(node.op.kind, grids[node.output])
+        op = node.op
+        if isinstance(op, ops.Dense | ops.Conv) and operands[0].grid:
+            op = replace(
+                op, weights=_unbiased(op.weights, operands[0].grid, plan.means[node.input])
+            )
+        made[node.output] = graph.add(node.name, op, *operands, grid=grid)
+    for name, tensor in outputs.items():
+        graph.outputs[name] = on(plan.port_grid(tensor) if plan.ports else None, tensor, name)
+    return graph
+
+
+def _unbiased(weights: ops.Weights, grid: Grid, mean: np.ndarray) -> ops.Weights:
+    """Rounding the kernel shifts each output by a constant on average; the bias takes it back."""
+    kernel, scales, _ = weights.integers(grid.scale)
+    error = ops.Weights.of(kernel * scales - weights.kernel(), None, weights.groups)
+    return replace(weights, bias=weights.bias - error.response(mean))
+
+
+def _integer_nodes(
+    nodes: list[Node], plan: IntegerPlan, native: Callable[[Node], bool]
+) -> set[Node]:
+    """Those that can, less any that would only round values between two float operators."""
+    able = {
+        node
+        for node in nodes
+        if node not in plan.floats
+        and not isinstance(node.op, ops.Opaque | ops.Cast)
+        and all(tensor in plan.ranges for tensor in (*node.inputs, node.output))
+        and native(node)
+    }
+    inputs, outputs = ({*side.values()} for side in plan.ports or ({}, {}))
+    after: set[Node] = set()
+    for node in nodes:
+        fed = any(tensor.producer in after or tensor in inputs for tensor in node.inputs)
+        if node in able and (fed or isinstance(node.op, ops.Linear)):
+            after.add(node)
+    before: set[Node] = set()
+    for node in reversed(nodes):
+        feeds = node.output in outputs or not before.isdisjoint(node.output.readers)
+        if node in able and (isinstance(node.op, ops.Linear) or (feeds and keeps_grid(node.op))):
+            before.add(node)
+    return after | before
