@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 INSTALL = $(VENV)/bin/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint peers
+.PHONY: demo test lint peers old-runtimes
 
 demo: $(VENV)/.product
 	$(VENV)/bin/edgeopt demo
@@ -17,6 +17,14 @@ lint: $(VENV)/.dev
 
 # The stock tools that benchmarks/ measures against.
 peers: $(VENV)/.peers
+
+# Linux with Python 3.11 only. Set EDGEOPT_OLD_PYTHON to its bin/python to test against it.
+old-runtimes: build/old-runtimes/.installed
+
+build/old-runtimes/.installed: tests/old_runtimes.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --requirement $<
+	touch $@
 
 $(VENV)/bin/python:
 	$(PYTHON) -m venv $(VENV)
