@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import random
 from collections.abc import Callable, Sequence
-from time import perf_counter
+from time import perf_counter, sleep
 from typing import NamedTuple
 
 from edgeopt.runtimes.timer import Timer
@@ -20,6 +20,9 @@ SAMPLING_SECONDS = 0.2  # slow models get fewer loops, and a shorter warm-up
 MAX_WARM_UP_LOOPS = 30
 STEADY_LOOPS = 3
 STEADY_WITHIN = 0.02
+PACED_CALLS = 5  # for each load; fewer, down to two, where the gaps outlast SAMPLING_SECONDS
+SUSTAIN_POINTS = 200
+CHECKED_CALLS = 2  # whose outputs a device returns, to be compared with the host's
 
 # Loads a model afresh. Returns its timer and the seconds that loading took.
 Loader = Callable[[], tuple[Timer, float]]
@@ -32,11 +35,22 @@ class Load(NamedTuple):
     first_call: float
     steady: bool
     loop_means: list[float]
-    singles: list[float]
+    singles: list[float]  # empty where a route cannot time calls one by one
+
+
+class Point(NamedTuple):
+    """The mean time of a call, around the moment `at` of a sustained run. Both are seconds."""
+
+    at: float
+    call: float
 
 
 def run_rounds(
-    loaders: Sequence[Loader], seconds: float, seed: int, clock: Callable[[], float] = perf_counter
+    loaders: Sequence[Loader],
+    seconds: float,
+    seed: int,
+    clock: Callable[[], float] = perf_counter,
+    pace: float = 0.0,
 ) -> list[list[Load]]:
     """Whole rounds until `seconds` have passed. Returns each model's loads, in round order."""
     loads: list[list[Load]] = [[] for _ in loaders]
@@ -46,14 +60,18 @@ def run_rounds(
         shuffle(order)
         for index in order:
             # One model is alive at a time: an idle one's threads would spin on the same cores.
-            loads[index].append(time_load(*loaders[index]()))
+            loads[index].append(time_load(*loaders[index](), pace))
         if clock() >= deadline:
             return loads
 
 
-def time_load(timer: Timer, load_seconds: float) -> Load:
+def time_load(timer: Timer, load_seconds: float, pace: float = 0.0) -> Load:
     first_call = timer.loop(1)
     calls, steady = warm_up(timer)
+    if pace:
+        count = max(2, min(PACED_CALLS, round(SAMPLING_SECONDS / pace)))
+        paced = [_paced_call(timer, pace) for _ in range(count)]
+        return Load(load_seconds, first_call, steady, paced, paced)
     means: list[float] = []
     while len(means) < 2 or (len(means) < LOOPS and sum(means) * calls < SAMPLING_SECONDS):
         means.append(timer.loop(calls) / calls)
@@ -81,3 +99,24 @@ def warm_up(timer: Timer) -> tuple[int, bool]:
         if unimproved == STEADY_LOOPS or spent > SAMPLING_SECONDS:
             return calls, True
     return calls, False
+
+
+def _paced_call(timer: Timer, pace: float) -> float:
+    # A timer on another machine has `pause`, so that the way there is not added to the gap.
+    getattr(timer, "pause", sleep)(pace)
+    return timer.singles(1)[0]
+
+
+def sustain(
+    timer: Timer, seconds: float, pace: float, clock: Callable[[], float] = perf_counter
+) -> list[Point]:
+    """Calls one load of a model for `seconds`, to show how its time moves as the device heats."""
+    calls, _ = warm_up(timer)
+    points, start, at = [], clock(), 0.0
+    while at < seconds:
+        call = _paced_call(timer, pace) if pace else timer.loop(calls) / calls
+        at = clock() - start
+        points.append(Point(at, call))
+        if call:
+            calls = max(1, round(seconds / SUSTAIN_POINTS / call))
+    return points
