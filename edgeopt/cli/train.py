@@ -1,16 +1,29 @@
 """`edgeopt train`."""
 
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 import click
 
+from edgeopt.cli.data_options import data_options
 from edgeopt.cli.shell import Outcome, shell
-from edgeopt.training.recipe import ACTIVATIONS, BN_PLACES, DEFAULT_RATES, Recipe, format_hidden
+from edgeopt.errors import EdgeoptError
+from edgeopt.training import recipe as recipes
 
-# Flags default to None, so that only those given override a recipe.
-_DEFAULTS = Recipe()
-_RATES = ", ".join(f"{rate:g} for {name}" for name, rate in DEFAULT_RATES.items())
+_RATES = ", ".join(f"{rate:g} for {name}" for name, rate in recipes.DEFAULT_RATES.items())
+
+
+def _setting(
+    flag: str, metavar: str, text: str, type: type = str, shown: object = None
+) -> Callable[[Any], Any]:
+    """Flags default to None, so that only those given override a recipe."""
+    default = shown or getattr(recipes.Recipe, flag.removeprefix("--").replace("-", "_")) or "none"
+    return click.option(flag, type=type, metavar=metavar, help=f"{text} [default: {default}]")
+
+
+def _any_of(choices: Iterable[str]) -> str:
+    return ", ".join(choices) + "."
 
 
 @click.command()
@@ -18,49 +31,54 @@ _RATES = ", ".join(f"{rate:g} for {name}" for name, rate in DEFAULT_RATES.items(
 @click.option(
     "-o", "--output", metavar="MODEL.keras", required=True, help="Where to save the model."
 )
-@click.option(
+@_setting(
     "--data",
-    metavar="D",
-    help="digits, fashion-mnist, mnist, cifar10, an .npz file or a folder of IDX files. "
-    f"[default: {_DEFAULTS.data}]",
+    "D",
+    "digits, fashion-mnist, mnist, cifar10; a CSV, TSV, Parquet or .npz file; or a folder of "
+    "IDX files, or of images with a subfolder for each class.",
 )
-@click.option(
+@data_options
+@_setting(
     "--hidden",
-    metavar="WIDTHS",
-    help=f"Layer widths; 100x20 is 20 layers of 100. [default: {format_hidden(_DEFAULTS.hidden)}]",
+    "WIDTHS",
+    "Layer widths; 100x20 is 20 layers of 100.",
+    shown=recipes.format_hidden(recipes.Recipe.hidden),
 )
-@click.option(
-    "--activation", metavar="A", help=f"{', '.join(ACTIVATIONS)}. [default: {_DEFAULTS.activation}]"
-)
-@click.option(
-    "--bn",
-    metavar="|".join(BN_PLACES),
-    help=f"BatchNorm's place relative to the activation. [default: {_DEFAULTS.bn}]",
-)
-@click.option(
-    "--optimizer", metavar="O", help=f"{', '.join(DEFAULT_RATES)}. [default: {_DEFAULTS.optimizer}]"
-)
-@click.option("--lr", type=float, metavar="X", help=f"Learning rate. [default: {_RATES}]")
-@click.option(
-    "--batch-size", type=int, metavar="N", help=f"Rows a step. [default: {_DEFAULTS.batch_size}]"
-)
-@click.option(
-    "--epochs", type=int, metavar="N", help=f"Passes over the data. [default: {_DEFAULTS.epochs}]"
-)
-@click.option(
-    "--seed",
-    type=int,
-    metavar="N",
-    help=f"The same seed gives the same model. [default: {_DEFAULTS.seed}]",
-)
+@_setting("--conv", "FILTERS", "Convolutions ahead of the Dense layers, each pooled: 16,32.")
+@_setting("--kernel", "N", "The side of each convolution's kernel.", int)
+@_setting("--activation", "A", _any_of(recipes.ALL_ACTIVATIONS))
+@_setting("--slope", "X", "Of leaky_relu; prelu's first, rrelu's mean.", float, "0.01; 0.25, 0.229")
+@_setting("--alpha", "X", "ELU's alpha.", float)
+@_setting("--init", "I", _any_of(recipes.INITIALISERS), shown="to suit the activation")
+@_setting("--fan-mode", "F", _any_of(recipes.FAN_MODES), shown="the initialiser's own")
+@_setting("--bn", "|".join(recipes.BN_PLACES), "BatchNorm's place relative to the activation.")
+@_setting("--bn-momentum", "X", "Keep BN's moving averages.", float, "measure exact statistics")
+@_setting("--dropout", "X", "After each Dense block; alpha dropout under SELU.", float)
+@_setting("--l2", "X", "Penalty on the sum of squared kernel weights.", float)
+@_setting("--optimizer", "O", _any_of(recipes.DEFAULT_RATES))
+@_setting("--lr", "X", "Learning rate.", float, _RATES)
+@_setting("--schedule", "|".join(recipes.SCHEDULES), "cosine lowers the rate to 0 over the run.")
+@_setting("--clip-value", "X", "Clip each component of the gradient.", float)
+@_setting("--clip-norm", "X", "Clip the whole gradient's norm, keeping its direction.", float)
+@_setting("--batch-size", "N", "Rows a step.", int)
+@_setting("--epochs", "N", "Passes over the data.", int)
+@_setting("--early-stopping", "N", "Stop after N epochs without gain, and keep the best.", int)
+@_setting("--seed", "N", "The same seed gives the same model.", int, str(recipes.Recipe.seed))
 @shell
 def train(**options: Any) -> Outcome:
-    """Train a Dense classifier and save it as a Keras model.
+    """Train a classifier or a regression and save it as a Keras model.
 
     The model takes raw inputs: their scaling is part of it. Flags override the recipe.
+    After an interruption, the same command carries on from the last saved epoch.
     """
     from edgeopt.training import run
+    from edgeopt.training.checkpoint import resume_folder
     from edgeopt.training.summary import summary
 
-    result = run.train(progress=True, **options)
+    try:
+        result = run.train(progress=True, **options)
+    except KeyboardInterrupt:
+        if not resume_folder(Path(options["output"]).expanduser()).exists():
+            raise
+        raise EdgeoptError("interrupted; run the same command again to resume.") from None
     return Outcome(result.to_dict(), summary(result))

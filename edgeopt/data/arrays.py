@@ -35,7 +35,7 @@ def open_npz(path: Path) -> Iterator[Mapping[str, np.ndarray]]:
         yield archive
 
 
-def dataset_from_arrays(arrays: Mapping[str, Any], name: str) -> Dataset:
+def dataset_from_arrays(arrays: Mapping[str, Any], name: str, group: str | None = None) -> Dataset:
     keys: dict[str, str] = {}
     for key in arrays:
         field = _FIELD_OF_KEY.get(str(key).lower())
@@ -46,7 +46,13 @@ def dataset_from_arrays(arrays: Mapping[str, Any], name: str) -> Dataset:
             f"{name} holds {brief_keys(arrays)}; expected arrays named x and y, or x_train, "
             "y_train, x_test and y_test, as from numpy.savez(path, x=samples, y=labels)."
         )
-    return Dataset(name, **{field: arrays[key] for field, key in keys.items()})
+    if group and group not in arrays:
+        raise EdgeoptError(
+            f"{name} holds {brief_keys(arrays)}, and no array '{group}'; give --group the name of "
+            "an array with one value for each training sample."
+        )
+    groups = np.asarray(arrays[group]) if group else None
+    return Dataset(name, groups=groups, **{field: arrays[key] for field, key in keys.items()})
 
 
 def brief_keys(arrays: Mapping[str, Any], limit: int = 8) -> str:

@@ -12,13 +12,21 @@ MAX_ARRAY_BYTES = 8 * 2**30
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """Axis 0 counts samples. Labels and the test part are optional."""
+    """Axis 0 counts samples. Labels and the test part are optional.
+
+    `groups` and `times` have one value for each training row. `notes` say what reading assumed.
+    """
 
     name: str
     x_train: np.ndarray
     y_train: np.ndarray | None = None
     x_test: np.ndarray | None = None
     y_test: np.ndarray | None = None
+    features: tuple[str, ...] | None = None
+    target: str | None = None
+    groups: np.ndarray | None = None
+    times: np.ndarray | None = None
+    notes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         for part, x_field, y_field in (("", "x_train", "y_train"), ("test ", "x_test", "y_test")):
@@ -37,6 +45,13 @@ class Dataset:
                         f"{self.name} has {len(x)} {part}samples but {len(y)} {part}labels; "
                         "give one label for each sample."
                     )
+        for field in ("groups", "times"):
+            values = getattr(self, field)
+            if values is not None and np.shape(values) != (len(self.x_train),):
+                raise EdgeoptError(
+                    f"{self.name} has {len(self.x_train)} samples but {field} of shape "
+                    f"{np.shape(values)}; give one value for each training sample."
+                )
         if self.x_test is not None and self.x_test.shape[1:] != self.x_train.shape[1:]:
             raise EdgeoptError(
                 f"{self.name} has training samples of shape {self.x_train.shape[1:]} but test "

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from edgeopt.data.arrays import dataset_from_arrays
 from edgeopt.data.dataset import Dataset, require_loadable
 from edgeopt.errors import EdgeoptError, brief
 
@@ -28,7 +29,7 @@ def read_idx_folder(folder: Path, name: str) -> Dataset:
             f"the folder {folder} has no train-images-idx3-ubyte or train-images-idx3-ubyte.gz; "
             "give a folder of IDX files, or an .npz file."
         )
-    return Dataset(name, **{field: _read_idx(path) for field, path in files.items()})
+    return dataset_from_arrays({field: _read_idx(path) for field, path in files.items()}, name)
 
 
 def _read_idx(path: Path) -> np.ndarray:

@@ -6,7 +6,7 @@ import numpy as np
 
 from edgeopt.errors import EdgeoptError
 
-Label = int | str | bool
+Label = int | float | str | bool
 MAX_CLASSES = 100_000
 # Past this many classes, labels that are mostly unique are measurements or IDs.
 _FEW_CLASSES = 20
@@ -19,6 +19,22 @@ class Labels(NamedTuple):
     test: np.ndarray | None  # UNSEEN where the training part lacks the class
 
 
+def looks_continuous(y: np.ndarray) -> bool:
+    """Whether these are measurements to predict, as against the names or numbers of classes."""
+    if y.dtype.kind not in "iuf":
+        return False
+    values, counts = np.unique(y[np.isfinite(y)], return_counts=True)
+    if y.size != len(y):
+        return not np.isin(values, (0, 1)).all()
+    if (values != np.rint(values)).any():
+        return True
+    if len(values) <= _FEW_CLASSES:
+        return False
+    # Many classes are numbered from 0 or 1 without gaps, and lack the thin tails of a count.
+    numbered = values[0] in (0, 1) and values[-1] - values[0] == len(values) - 1
+    return not (numbered and counts.min() >= max(3, np.median(counts) / 4))
+
+
 def encode_labels(y_train: np.ndarray, y_test: np.ndarray | None, name: str) -> Labels:
     values = _one_label_a_row(y_train, f"the labels of {name}")
     classes, train = np.unique(values, return_inverse=True)
@@ -27,19 +43,26 @@ def encode_labels(y_train: np.ndarray, y_test: np.ndarray | None, name: str) -> 
     if len(classes) > min(MAX_CLASSES, max(_FEW_CLASSES, len(values) // 2)):
         raise EdgeoptError(
             f"{name} has {len(classes):,} different labels in {len(values):,} rows, which look "
-            "like measurements or IDs; edgeopt trains classifiers, so group them into classes."
+            "like measurements or IDs; check --target, or use --task regression for numbers."
         )
     if y_test is None:
         return Labels(tuple(classes.tolist()), train, None)
-    index = {label: position for position, label in enumerate(classes.tolist())}
-    test_values = _one_label_a_row(y_test, f"the test labels of {name}").tolist()
-    test = np.array([index.get(label, UNSEEN) for label in test_values])
-    if (test == UNSEEN).all():
+    known = tuple(classes.tolist())
+    return Labels(known, train, places_among(known, y_test, f"the test labels of {name}"))
+
+
+def places_among(classes: tuple[Label, ...], y: np.ndarray, what: str) -> np.ndarray:
+    """Each label's place in `classes`, or UNSEEN. The class "7" is also found as 7."""
+    index = {str(label): position for position, label in enumerate(classes)}
+    by_value = {label: position for position, label in enumerate(classes)}
+    values, rows = np.unique(_one_label_a_row(y, what), return_inverse=True)
+    places = np.array([by_value.get(v, index.get(str(v), UNSEEN)) for v in values.tolist()])
+    if (places == UNSEEN).all():
         raise EdgeoptError(
-            f"no test label of {name} (such as {test_values[0]!r}) is among its training labels "
-            f"(such as {next(iter(index))!r}); label both parts alike."
+            f"none of {what} (such as {values[0].item()!r}) is among the training labels "
+            f"(such as {classes[0]!r}); label both parts alike."
         )
-    return Labels(tuple(index), train, test)
+    return places[rows]
 
 
 def _one_label_a_row(y: np.ndarray, what: str) -> np.ndarray:
@@ -53,30 +76,27 @@ def _one_label_a_row(y: np.ndarray, what: str) -> np.ndarray:
         return y.argmax(axis=1)
     else:
         raise EdgeoptError(
-            f"{what} have shape {y.shape} and are not one-hot; edgeopt trains classifiers, "
-            "so give exactly one class for each row."
+            f"{what} have shape {y.shape} and are not one-hot; give exactly one class for "
+            "each row, or use --task regression."
         )
     if y.dtype.kind == "S":
         return np.char.decode(y, "utf-8", "replace")
     if y.dtype.kind == "f":
-        return _whole_numbers(y, what)
+        return _whole_if_possible(y, what)
     if y.dtype.kind not in "biuU":
         raise EdgeoptError(f"{what} are of type {y.dtype}; use whole numbers or text.")
     return y
 
 
-def _whole_numbers(y: np.ndarray, what: str) -> np.ndarray:
+def _whole_if_possible(y: np.ndarray, what: str) -> np.ndarray:
     with np.errstate(invalid="ignore"):
         whole = y.astype(np.int64)
     if (whole == y).all():
         return whole
-    row = int((whole != y).argmax())
-    if not np.isfinite(y[row]):
+    if not np.isfinite(y).all():
+        row = int(np.isfinite(y).argmin())
         raise EdgeoptError(f"{what} hold {y[row]} at row {row}; label or drop such rows.")
-    raise EdgeoptError(
-        f"{what} are continuous ({y[row]:g} at row {row}); edgeopt trains classifiers, not "
-        "regressions, so group the values into classes."
-    )
+    return y
 
 
 def class_indices(
@@ -90,6 +110,8 @@ def class_indices(
     try:
         own, every = (_one_label_a_row(each, "the labels") for each in (labels, all_labels))
     except EdgeoptError:
+        return None
+    if every.dtype.kind == "f":
         return None
     classes = np.unique(every)
     if every.dtype.kind in "iu" and classes[0] >= 0 and classes[-1] < outputs:

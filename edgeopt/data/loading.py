@@ -11,6 +11,7 @@ from edgeopt.data.arrays import brief_keys, dataset_from_arrays, open_npz, read_
 from edgeopt.data.dataset import Dataset, as_samples, cast_samples
 from edgeopt.data.idx import read_idx_folder
 from edgeopt.data.named import NAMES, known_name, load_named
+from edgeopt.data.reading import AS_STORED, Reading
 from edgeopt.data.shapes import fitted_shape
 from edgeopt.errors import EdgeoptError, UsageError
 from edgeopt.files import require_kind
@@ -36,10 +37,10 @@ class Part(NamedTuple):
     labels: np.ndarray | None
 
 
-def load_data(source: Source) -> Dataset:
+def load_data(source: Source, reading: Reading = AS_STORED) -> Dataset:
     """Reads a name, a path, an array, an (x, y) pair or a dict with the keys of an .npz."""
     with _opened(source) as (name, content):
-        return _as_dataset(content, name)
+        return _as_dataset(content, name, reading.group)
 
 
 def load_inputs(source: Source, specs: Sequence[InputSpec], limit: int) -> list[np.ndarray]:
@@ -96,11 +97,11 @@ def _opened(source: Source) -> Iterator[tuple[str, Any]]:
             yield str(path), read_npy(path) if kind == "npy" else read_idx_folder(path, str(path))
 
 
-def _as_dataset(content: Any, name: str) -> Dataset:
+def _as_dataset(content: Any, name: str, group: str | None = None) -> Dataset:
     if isinstance(content, Dataset):
         return content
     if isinstance(content, Mapping):
-        return dataset_from_arrays(content, name)
+        return dataset_from_arrays(content, name, group)
     if not isinstance(content, tuple):
         return Dataset(name, content)
     if len(content) != 2:

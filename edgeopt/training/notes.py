@@ -4,36 +4,73 @@ import math
 
 import numpy as np
 
-from edgeopt.data.labels import UNSEEN, Label
+from edgeopt.data.labels import UNSEEN
+from edgeopt.data.wording import listed
+from edgeopt.training.recipe import DEFAULT_SLOPES, Recipe
 from edgeopt.training.task import Task
 
 
-def task_notes(task: Task) -> list[str]:
+def recipe_notes(recipe: Recipe) -> list[str]:
+    unused = {
+        "slope": recipe.slope is not None and recipe.activation not in DEFAULT_SLOPES,
+        "alpha": recipe.alpha != Recipe.alpha and recipe.activation != "elu",
+        "fan_mode": recipe.fan_mode and recipe.initialiser == "unit_normal",
+        "bn_momentum": recipe.bn_momentum is not None and recipe.bn == "none",
+        "kernel": recipe.kernel != Recipe.kernel and not recipe.conv,
+    }
     notes = []
+    if keys := [key for key, idle in unused.items() if idle]:
+        notes.append(f"Settings without effect on this network: {listed(keys)}.")
+    if broken := broken_selu_conditions(recipe):
+        notes.append(f"SELU will not normalise itself here: {'; '.join(broken)}.")
+    return notes
+
+
+def broken_selu_conditions(recipe: Recipe) -> list[str]:
+    """Inputs are always standardised and dropout is always alpha dropout, so those two hold."""
+    conditions = {
+        f"it needs --init lecun_normal, not {recipe.initialiser}": (
+            recipe.initialiser == "lecun_normal"
+        ),
+        f"it needs --fan-mode fan_in, not {recipe.fan}": recipe.fan_mode in (None, "fan_in"),
+        "BN takes over its job (use --bn none)": recipe.bn == "none",
+        "L2 shrinks the weights' variance (use --dropout)": not recipe.l2,
+        "the proof covers only Dense layers, not convolutions and pools": not recipe.conv,
+    }
+    return [text for text, holds in conditions.items() if recipe.activation == "selu" and not holds]
+
+
+def task_notes(task: Task) -> list[str]:
+    notes = list(task.notes)
     if columns := task.scaling.constant_columns:
-        notes.append(f"Constant columns (from 0), centred but left unscaled: {listed(columns)}.")
+        what = "columns" if task.scaling.layout == "table" else "channels"
+        shown = [task.features[i] for i in columns] if task.features else columns
+        origin = "" if task.features else " (from 0)"
+        notes.append(f"Constant {what}{origin}, centred but left unscaled: {listed(shown)}.")
+    if task.kind == "regression":
+        return notes
     validated = set(task.validation.y.tolist())
-    if lone := tuple(label for i, label in enumerate(task.classes) if i not in validated):
-        notes.append(f"Classes with a single row, trained on but not validated: {listed(lone)}.")
+    if lone := [label for i, label in enumerate(task.classes) if i not in validated]:
+        notes.append(f"Classes trained on but not validated: {listed(lone)}.")
     if task.test and (unseen := int((task.test.y == UNSEEN).sum())):
         notes.append(f"Test rows of a class that training lacks, counted as wrong: {unseen}.")
     return notes
 
 
-def outcome_notes(task: Task, accuracy: float, last_loss: float) -> list[str]:
+def outcome_notes(task: Task, metric: float, last_loss: float) -> list[str]:
     """A run can fail without diverging: dead units, or gradients lost in a deep network."""
+    advice = "try another --lr, more --epochs, fewer layers or more data."
     y = task.validation.y
+    if task.kind == "regression":
+        guess = math.sqrt(np.square(y - task.train.y.mean(axis=0, dtype=np.float64)).mean())
+        symptom = f"The RMSE is not clearly below that of guessing the mean ({guess:.4g})"
+        return [f"{symptom}; {advice}"] if metric > 0.95 * guess else []
     guess = np.bincount(y).max() / len(y)
     standard_error = math.sqrt(guess * (1 - guess) / len(y))
-    if accuracy < 1 and accuracy <= guess + 2 * standard_error:
+    if metric < 1 and metric <= guess + 2 * standard_error:
         symptom = f"Accuracy is not clearly above guessing the commonest class ({guess:.1%})"
     elif last_loss >= math.log(len(task.classes)):
         symptom = f"The last epoch's loss ({last_loss:.3g}) is no lower than that of guessing"
     else:
         return []
-    return [f"{symptom}; try another --lr, more --epochs, fewer layers or more data."]
-
-
-def listed(items: tuple[Label, ...], limit: int = 30) -> str:
-    rest = f" and {len(items) - limit:,} more" if len(items) > limit else ""
-    return ", ".join(map(str, items[:limit])) + rest
+    return [f"{symptom}; {advice}"]

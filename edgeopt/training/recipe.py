@@ -4,7 +4,7 @@ import difflib
 import math
 import re
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields, replace
 from numbers import Integral, Real
 from pathlib import Path
@@ -13,18 +13,68 @@ from typing import Any
 from edgeopt.errors import EdgeoptError, UsageError, brief
 
 VERSION = 1
-ACTIVATIONS = ("relu", "leaky_relu", "elu", "selu")
+ACTIVATIONS = ("relu", "leaky_relu", "elu", "selu")  # those of the standard comparison
+ALL_ACTIVATIONS = (*ACTIVATIONS, "prelu", "rrelu", "tanh", "sigmoid")
+INITIALISERS = (
+    *(f"{family}_{law}" for family in ("glorot", "he", "lecun") for law in ("normal", "uniform")),
+    "unit_normal",
+)
+FAN_MODES = ("fan_in", "fan_out", "fan_avg")
 BN_PLACES = ("none", "before", "after")
+SCHEDULES = ("constant", "cosine")
+TASKS = ("classification", "regression")
+SPLITS = ("random", "time")
 DEFAULT_RATES = {"sgd": 0.01, "momentum": 0.01, "adam": 0.001}
+RRELU_RANGE = (1 / 8, 1 / 3)
+DEFAULT_SLOPES = {"leaky_relu": 0.01, "prelu": 0.25, "rrelu": sum(RRELU_RANGE) / 2}
 MAX_LAYERS = 1000
+MAX_CONV_LAYERS = 12
 MAX_UNITS = 65_536
 MAX_RECIPE_BYTES = 2**20
-_WHOLE_RANGES = {"batch_size": (1, 2**20), "epochs": (1, 10**6), "seed": (0, 2**32 - 1)}
+_DEFAULT_INITIALISERS = {
+    "selu": "lecun_normal",
+    "tanh": "glorot_uniform",
+    "sigmoid": "glorot_uniform",
+}
+_WHOLE_RANGES = {
+    "kernel": (1, 63),
+    "batch_size": (1, 2**20),
+    "epochs": (1, 10**6),
+    "early_stopping": (0, 10**6),
+    "seed": (0, 2**32 - 1),
+}
+_CHOICES = {
+    "activation": ALL_ACTIVATIONS,
+    "bn": BN_PLACES,
+    "optimizer": tuple(DEFAULT_RATES),
+    "schedule": SCHEDULES,
+    "init": INITIALISERS,
+    "fan_mode": FAN_MODES,
+    "task": TASKS,
+    "split": SPLITS,
+}
+_SHORT_FORMS = {
+    "glorot": "glorot_uniform",
+    "he": "he_normal",
+    "lecun": "lecun_normal",
+    "normal": "unit_normal",
+}
+# Other libraries' words, which are too far from ours for a spelling match.
+_SYNONYMS = {
+    "learning_rate": "lr",
+    "patience": "early_stopping",
+    "initializer": "init",
+    "initialiser": "init",
+    "weight_decay": "l2",
+    "batch_norm": "bn",
+    "layers": "hidden",
+    "label": "target",
+}
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """Fields are named as the flags of `edgeopt train`. `lr=None` follows the optimizer."""
+    """Fields are named as the flags of `edgeopt train`. `None` leaves a choice to edgeopt."""
 
     data: str = "digits"
     hidden: tuple[int, ...] = (300, 100)
@@ -35,34 +85,64 @@ class Recipe:
     batch_size: int = 32
     epochs: int = 20
     seed: int = 0
+    conv: tuple[int, ...] = ()
+    kernel: int = 3
+    slope: float | None = None
+    alpha: float = 1.0
+    init: str | None = None
+    fan_mode: str | None = None
+    bn_momentum: float | None = None
+    l2: float = 0.0
+    dropout: float = 0.0
+    clip_value: float | None = None
+    clip_norm: float | None = None
+    schedule: str = "constant"
+    early_stopping: int = 0
+    target: str | None = None
+    task: str | None = None
+    drop: tuple[str, ...] = ()
+    keep: tuple[str, ...] = ()
+    group: str | None = None
+    split: str = "random"
+    image_size: tuple[int, int] | None = None
 
     def __post_init__(self) -> None:
-        if not isinstance(self.data, (str, Path)) or not self.data:
-            raise UsageError(f"data must be a data set's name or a path, not {self.data!r}.")
-        checked = {
-            "data": str(self.data),
-            "hidden": _hidden(self.hidden),
-            "activation": _choice("activation", self.activation, ACTIVATIONS),
-            "bn": _choice("bn", self.bn, BN_PLACES),
-            "optimizer": _choice("optimizer", self.optimizer, DEFAULT_RATES),
-            "lr": None if self.lr is None else _positive("lr", self.lr),
-            **{key: _whole(key, getattr(self, key), *span) for key, span in _WHOLE_RANGES.items()},
-        }
-        for key, value in checked.items():
-            object.__setattr__(self, key, value)
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if value is not None or field.default is not None:
+                object.__setattr__(self, field.name, _checked(field.name, value))
         if self.bn != "none" and self.batch_size == 1:
             raise UsageError("BatchNorm needs a batch size of 2 or more; raise it, or use bn none.")
+        if self.clip_value and self.clip_norm:
+            raise UsageError("clip_value and clip_norm are alternatives; keep only one.")
 
     @property
     def learning_rate(self) -> float:
         return self.lr or DEFAULT_RATES[self.optimizer]
+
+    @property
+    def initialiser(self) -> str:
+        return self.init or _DEFAULT_INITIALISERS.get(self.activation, "he_normal")
+
+    @property
+    def fan(self) -> str:
+        return self.fan_mode or ("fan_avg" if self.initialiser.startswith("glorot") else "fan_in")
+
+    @property
+    def negative_slope(self) -> float:
+        """Leaky ReLU's slope, PReLU's at the start, or RReLU's mean."""
+        return DEFAULT_SLOPES.get(self.activation, 0.0) if self.slope is None else self.slope
+
+    def settings(self) -> dict[str, Any]:
+        """All but `data`, which goes unused when the samples are given in memory."""
+        return {f.name: getattr(self, f.name) for f in fields(self) if f.name != "data"}
 
     def overridden(self, settings: Mapping[str, Any]) -> "Recipe":
         """A copy with these settings. `None` stands for a flag that was not given."""
         known = [field.name for field in fields(self)]
         for key in settings:
             if key not in known:
-                close = difflib.get_close_matches(key.replace("learning_rate", "lr"), known, 1)
+                close = difflib.get_close_matches(_SYNONYMS.get(key, key), known, 1)
                 hint = f"did you mean {close[0]}?" if close else f"use {', '.join(known)}."
                 raise UsageError(f"{key!r} is not a setting; {hint}")
         return replace(self, **{key: value for key, value in settings.items() if value is not None})
@@ -70,15 +150,7 @@ class Recipe:
 
 def parse_hidden(text: str) -> tuple[int, ...]:
     """Layer widths from `300,100`, or `100x20` for 20 layers of 100; the two forms mix."""
-    widths: list[int] = []
-    for group in text.split(","):
-        match = re.fullmatch(r"\s*(\d{1,9})\s*(?:[xX]\s*(\d{1,9})\s*)?", group)
-        if not match:
-            raise UsageError(
-                f"hidden must look like 300,100 or 100x20 (20 layers of 100 units), not {text!r}."
-            )
-        widths += [int(match[1])] * _layer_count(int(match[2] or 1))
-    return _hidden(widths)
+    return _widths("hidden", text, MAX_LAYERS)
 
 
 def format_hidden(widths: tuple[int, ...]) -> str:
@@ -133,23 +205,73 @@ def _spelling(word: str) -> str:
     return re.sub(r"[-\s]", "_", word.strip().lower())
 
 
+def _checked(key: str, value: Any) -> Any:
+    """`value` in the one form that the field holds."""
+    match key:
+        case _ if key in _CHOICES:
+            return _choice(key, value, _CHOICES[key])
+        case _ if key in _WHOLE_RANGES:
+            return _whole(key, value, *_WHOLE_RANGES[key])
+        case "hidden":
+            return _widths(key, value, MAX_LAYERS)
+        case "conv":
+            return () if value in ((), [], "", "none") else _widths(key, value, MAX_CONV_LAYERS)
+        case "lr" | "alpha" | "clip_value" | "clip_norm":
+            return _number(key, value, "above 0", lambda number: 0 < number < math.inf)
+        case "slope" | "l2":
+            return _number(key, value, "of 0 or more", lambda number: 0 <= number < math.inf)
+        case "dropout" | "bn_momentum":
+            return _number(key, value, "from 0 to below 1", lambda number: 0 <= number < 1)
+        case "drop" | "keep":
+            names = value if isinstance(value, (list, tuple)) else [value]
+            return tuple(_text(key, name, "a column's name") for name in names)
+        case "image_size":
+            return _image_size(value)
+        case "data":
+            return _text(key, value, "a data set's name or a path")
+        case _:
+            return _text(key, value, "a column's name")
+
+
+def _text(key: str, value: Any, wanted: str) -> str:
+    if not isinstance(value, (str, Path)) or not value:
+        raise UsageError(f"{key} must be {wanted}, as text, not {value!r}.")
+    return str(value)
+
+
 def _choice(key: str, value: Any, choices: Iterable[str]) -> str:
+    word = _spelling(value) if isinstance(value, str) else ""
     for choice in choices:
-        if isinstance(value, str) and _spelling(value) in (choice, choice.replace("_", "")):
+        if _SHORT_FORMS.get(word, word) in (choice, choice.replace("_", "")):
             return choice
     raise UsageError(f"{key} must be one of {', '.join(choices)}, not {value!r}.")
 
 
-def _hidden(value: Any) -> tuple[int, ...]:
+def _widths(key: str, value: Any, most_layers: int) -> tuple[int, ...]:
+    def layer_count(count: int) -> int:
+        return _whole(f"the number of {key} layers", count, 1, most_layers)
+
+    widths = list(value) if isinstance(value, (list, tuple)) else [value]
     if isinstance(value, str):
-        return parse_hidden(value)
-    widths = value if isinstance(value, (list, tuple)) else [value]
-    _layer_count(len(widths))
-    return tuple(_whole("a hidden layer's width", width, 1, MAX_UNITS) for width in widths)
+        widths = []
+        for group in value.split(","):
+            match = re.fullmatch(r"\s*(\d{1,9})\s*(?:[xX]\s*(\d{1,9})\s*)?", group)
+            if not match:
+                raise UsageError(
+                    f"{key} must look like 64,32 or 32x4 (4 layers of 32), not {value!r}."
+                )
+            widths += [int(match[1])] * layer_count(int(match[2] or 1))
+    layer_count(len(widths))
+    return tuple(_whole(f"a {key} layer's width", width, 1, MAX_UNITS) for width in widths)
 
 
-def _layer_count(count: int) -> int:
-    return _whole("the number of hidden layers", count, 1, MAX_LAYERS)
+def _image_size(value: Any) -> tuple[int, int]:
+    sides = value if isinstance(value, (list, tuple)) else [value]
+    if isinstance(value, str) and re.fullmatch(r"\d{1,9}([xX,]\d{1,9})?", value):
+        sides = [int(side) for side in re.findall(r"\d+", value)]
+    if len(sides) not in (1, 2):
+        raise UsageError(f"image_size must be a side, or a height and a width, not {value!r}.")
+    return _whole("image_size", sides[0], 1, 4096), _whole("image_size", sides[-1], 1, 4096)
 
 
 def _whole(key: str, value: Any, low: int, high: int) -> int:
@@ -158,7 +280,7 @@ def _whole(key: str, value: Any, low: int, high: int) -> int:
     return int(value)
 
 
-def _positive(key: str, value: Any) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < math.inf:
-        raise UsageError(f"{key} must be a number above 0, not {value!r}.")
+def _number(key: str, value: Any, span: str, within: Callable[[float], bool]) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not within(float(value)):
+        raise UsageError(f"{key} must be a number {span}, not {value!r}.")
     return float(value)

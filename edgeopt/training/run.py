@@ -1,20 +1,24 @@
 """`edgeopt.train`: check the call and the data, and only then load TensorFlow and fit."""
 
 import os
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from edgeopt.data.loading import Source, load_data, source_path
+from edgeopt.data.card import ModelCard, attach_card, store_card
+from edgeopt.data.loading import Source, source_path
+from edgeopt.data.named import known_name
 from edgeopt.errors import UsageError
-from edgeopt.files import atomic, refuse_overwrite
+from edgeopt.files import refuse_overwrite
 from edgeopt.progress import progress_bar
-from edgeopt.training.notes import outcome_notes, task_notes
+from edgeopt.training.checkpoint import Checkpoint
+from edgeopt.training.geometry import count_weights
+from edgeopt.training.notes import outcome_notes, recipe_notes, task_notes
 from edgeopt.training.recipe import Recipe, format_hidden, read_recipe
-from edgeopt.training.result import TrainResult
-from edgeopt.training.task import Task, prepare_task
+from edgeopt.training.result import TrainResult, best_epoch
+from edgeopt.training.task import Task, load_task
 
 MAX_WEIGHTS = 250_000_000
+_SCALINGS = {"image": "shared", "table": "per_column", "window": "per_channel"}
 
 
 def train(
@@ -25,9 +29,10 @@ def train(
     progress: bool = False,
     **overrides: Any,
 ) -> TrainResult:
-    """Trains a classifier on raw samples and, given `output`, saves it as a .keras file.
+    """Trains a classifier or a regression on raw samples and, given `output`, saves it as .keras.
 
-    `data` and `overrides` (any field of `Recipe`) take precedence over `recipe`.
+    `data` and `overrides` (any field of `Recipe`) take precedence over `recipe`. After an
+    interruption, the same call with the same `output` carries on from the last saved epoch.
     """
     recipe_path = None
     if isinstance(recipe, (str, Path)):
@@ -37,64 +42,95 @@ def train(
         raise UsageError("the first argument is a Recipe or a TOML path; pass samples as data=.")
     recipe = (recipe or Recipe()).overridden(overrides)
     source = recipe.data if data is None else data
-    target = None if output is None else Path(output).expanduser()
-    if target:
-        refuse_overwrite(target, filter(None, (recipe_path, source_path(source))))
-        _require_writable_model_path(target)
-    task = prepare_task(load_data(source), recipe.seed)
+    path = None if output is None else Path(output).expanduser()
+    if path:
+        refuse_overwrite(path, filter(None, (recipe_path, source_path(source))))
+        _require_writable_model_path(path)
+    return train_task(recipe, load_task(recipe, source), output=path, progress=progress)
+
+
+def train_task(
+    recipe: Recipe, task: Task, *, output: Path | None = None, progress: bool = False
+) -> TrainResult:
+    """`train` on data that is prepared already, so the recipe's data settings are not applied."""
     _require_trainable_size(recipe, task)
-    return _fit_and_save(recipe, task, target, progress)
-
-
-def _require_writable_model_path(target: Path) -> None:
-    if target.suffix != ".keras" or target.is_dir():
-        raise UsageError(f"-o must name a file that ends in .keras, not {target}.")
-    folder = next(parent for parent in target.absolute().parents if parent.exists())
-    if not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise UsageError(f"{folder} is not a folder that you can write to; choose another -o.")
-
-
-def _require_trainable_size(recipe: Recipe, task: Task) -> None:
-    widths = (task.train.x[0].size, *recipe.hidden, len(task.classes))
-    weights = sum(fan_in * fan_out for fan_in, fan_out in pairwise(widths))
-    if weights > MAX_WEIGHTS:
-        raise UsageError(
-            f"--hidden {format_hidden(recipe.hidden)} on {widths[0]:,} inputs makes {weights:,} "
-            f"weights, over the limit of {MAX_WEIGHTS:,}; use narrower or fewer layers."
-        )
-
-
-def _fit_and_save(recipe: Recipe, task: Task, target: Path | None, progress: bool) -> TrainResult:
+    checkpoint = Checkpoint(output, recipe, task) if output else None
     rows = recipe.epochs * len(task.train.x)
     with progress_bar(f"Training {recipe.activation}", rows, enabled=progress) as advance:
         advance(0, "starting")
-        from edgeopt.training.fitting import fit
+        from edgeopt.training.fitting import DivergedError, fit
         from edgeopt.training.inference import evaluate
-        from edgeopt.training.network import build_network
+        from edgeopt.training.network import network_for
 
-        model = build_network(recipe, task.train.x, len(task.classes), scaling=task.scaling)
-        history = fit(model, task.train, recipe, advance)
-    accuracy = evaluate(model, task.validation).accuracy
-    test_accuracy = evaluate(model, task.test).accuracy if task.test else None
-    if target:
-        with atomic(target) as scratch:
-            model.save(scratch)
+        model = network_for(recipe, task)
+        watched = task.stopping or task.validation
+        try:
+            history = fit(model, task.train, recipe, advance, watched, checkpoint)
+        except DivergedError:
+            if checkpoint:
+                checkpoint.remove()
+            raise
+    metric = evaluate(model, task.validation).metric
+    test_metric = evaluate(model, task.test).metric if task.test else None
+    card = _card(recipe, task)
+    attach_card(model, card)
+    if output and checkpoint:
+        checkpoint.folder.mkdir(parents=True, exist_ok=True)
+        draft = checkpoint.folder / "model.keras"
+        model.save(draft)
+        store_card(draft, card)
+        draft.replace(output)
+        checkpoint.remove()
+    kept = best_epoch(history) if recipe.early_stopping else len(history)
     return TrainResult(
         model=model,
-        output=target,
+        output=output,
         data=task.name,
         recipe=recipe,
+        task=task.kind,
+        target=task.target,
+        features=task.features,
         parameters=model.count_params(),
         input_shape=task.train.x.shape[1:],
-        scaling="shared" if task.scaling.shared else "per_column",
+        scaling=_SCALINGS[task.scaling.layout],
         constant_columns=task.scaling.constant_columns,
         classes=task.classes,
         train_rows=len(task.train.x),
         validation_rows=len(task.validation.x),
         test_rows=len(task.test.x) if task.test else 0,
-        validation_accuracy=accuracy,
-        test_accuracy=test_accuracy,
-        epoch_losses=[epoch.loss for epoch in history],
-        epoch_seconds=[epoch.seconds for epoch in history],
-        notes=task_notes(task) + outcome_notes(task, accuracy, history[-1].loss),
+        validation_metric=metric,
+        test_metric=test_metric,
+        history=history,
+        kept_epoch=kept,
+        resumed_after=checkpoint.resumed_after if checkpoint else 0,
+        notes=[
+            *task_notes(task),
+            *recipe_notes(recipe),
+            *(checkpoint.notes if checkpoint else ()),
+            *outcome_notes(task, metric, history[kept - 1].loss),
+        ],
     )
+
+
+def _card(recipe: Recipe, task: Task) -> ModelCard:
+    # A path is left out: it would not hold on another machine, and may be private.
+    data = {"data": task.name} if known_name(task.name) else {}
+    return ModelCard(task.kind, task.target, task.features, task.classes, recipe.settings() | data)
+
+
+def _require_writable_model_path(path: Path) -> None:
+    if path.suffix != ".keras" or path.is_dir():
+        raise UsageError(f"-o must name a file that ends in .keras, not {path}.")
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise UsageError(f"{folder} is not a folder that you can write to; choose another -o.")
+
+
+def _require_trainable_size(recipe: Recipe, task: Task) -> None:
+    sample = task.train.x[0]
+    weights = count_weights(recipe, sample.shape, task.scaling, task.outputs)
+    if weights > MAX_WEIGHTS:
+        raise UsageError(
+            f"--hidden {format_hidden(recipe.hidden)} on {sample.size:,} inputs makes {weights:,} "
+            f"weights, over the limit of {MAX_WEIGHTS:,}; use narrower or fewer layers."
+        )

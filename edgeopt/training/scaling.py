@@ -1,4 +1,4 @@
-"""The statistics with which a model standardises its raw inputs."""
+"""The statistics with which a model standardises its raw inputs, and restores its target."""
 
 import math
 from typing import NamedTuple
@@ -6,41 +6,50 @@ from typing import NamedTuple
 import numpy as np
 
 from edgeopt.errors import EdgeoptError
-
-_BLOCK_VALUES = 2**22  # float64 sums go block by block, to avoid a float64 copy of the data
+from edgeopt.training.layout import Layout, blocks_of, channel_axis, layout_of
 
 
 class Scaling(NamedTuple):
-    """One mean and variance for each column of a table, or a single shared pair for images."""
+    """A mean and variance for each index of `axis`, or a single shared pair for images."""
 
     mean: np.ndarray
     variance: np.ndarray
     constant_columns: tuple[int, ...]
+    layout: Layout = "table"
+    axis: int = -1  # of the columns or channels, counting the batch axis
 
     @property
     def shared(self) -> bool:
         return self.mean.ndim == 0
 
+    @property
+    def deviation(self) -> np.ndarray:
+        return np.sqrt(self.variance)
+
 
 def measure_scaling(x: np.ndarray) -> Scaling:
-    blocks = np.array_split(x, min(len(x), math.ceil(x.size / _BLOCK_VALUES)))
-    axis = None if x.ndim > 2 or all(map(_is_flat_pixels, blocks)) else 0
-    count = x.size if axis is None else len(x)
-    mean = np.asarray(x.mean(axis, dtype=np.float64))
-    variance = sum(np.square(block - mean, dtype=np.float64).sum(axis) for block in blocks) / count
+    layout = layout_of(x)
+    return _measured(x, layout, channel_axis(x, layout))
+
+
+def measure_target(y: np.ndarray) -> Scaling:
+    return _measured(y, "table", -1)
+
+
+def _measured(x: np.ndarray, layout: Layout, axis: int) -> Scaling:
+    shared = layout == "image"
+    moved = np.moveaxis(x, axis, -1)
+    others = tuple(range(x.ndim if shared else x.ndim - 1))
+    count = math.prod(moved.shape[each] for each in others)
+    mean = np.asarray(moved.mean(others, dtype=np.float64))
+    squares = (np.square(block - mean, dtype=np.float64).sum(others) for block in blocks_of(moved))
+    variance = sum(squares) / count
     if np.max(variance) > np.finfo(np.float32).max:
         raise EdgeoptError(
             f"the samples reach {np.abs(x).max():.3g}, so their variance overflows float32; "
             "rescale them, or drop the rows in which that value stands for 'missing'."
         )
     # Told from the range: the computed variance of a constant need not be exactly zero.
-    constant = x.min(axis) == x.max(axis)
-    columns = () if axis is None else tuple(np.flatnonzero(constant).tolist())
-    return Scaling(mean, np.where(constant, 1.0, variance), columns)
-
-
-def _is_flat_pixels(rows: np.ndarray) -> bool:
-    """Square images of 8x8 or more, grey or RGB, stored as rows of whole numbers up to 255."""
-    width = rows.shape[1]
-    square = any(math.isqrt(width // depth) ** 2 * depth == width >= 64 * depth for depth in (1, 3))
-    return square and np.array_equal(rows, rows.clip(0, 255).astype(np.uint8))
+    constant = moved.min(others) == moved.max(others)
+    columns = () if shared else tuple(np.flatnonzero(constant).tolist())
+    return Scaling(mean, np.where(constant, 1.0, variance), columns, layout, axis)

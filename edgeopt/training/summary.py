@@ -2,42 +2,88 @@
 
 from rich.table import Table
 
-from edgeopt.training.notes import listed
-from edgeopt.training.recipe import format_hidden
+from edgeopt.data.wording import listed
+from edgeopt.training.recipe import DEFAULT_SLOPES, Recipe, format_hidden
 from edgeopt.training.result import TrainResult
+
+_SCALINGS = {
+    "shared": "as images, by one mean and deviation",
+    "per_column": "by column",
+    "per_channel": "by channel",
+}
 
 
 def summary(result: TrainResult) -> Table:
     recipe = result.recipe
     shape = "x".join(map(str, result.input_shape))
-    scaling = "as images, by one mean and deviation" if result.scaling == "shared" else "by column"
-    bn = "no BN" if recipe.bn == "none" else f"BN {recipe.bn} the activation"
-    accuracy = f"{result.validation_accuracy:.1%} on {result.validation_rows:,} validation rows"
-    if result.test_accuracy is not None:
-        accuracy += f", {result.test_accuracy:.1%} on {result.test_rows:,} test rows"
-    epochs = f"{recipe.epochs} epoch{'s' * (recipe.epochs > 1)}"
-    rows = [
-        ("Data", f"{result.data}, {result.train_rows:,} training rows"),
-        ("Input", f"{shape} raw values, standardised inside the model {scaling}"),
-        ("Classes", f"{listed(result.classes)} (in the order of the outputs)"),
-        (
-            "Network",
-            f"{format_hidden(recipe.hidden)} {recipe.activation}, {bn}, "
-            f"{result.parameters:,} parameters",
-        ),
-        (
-            "Training",
-            f"{recipe.optimizer} at {recipe.learning_rate:g}, batch {recipe.batch_size}, "
-            f"seed {recipe.seed}, {epochs} in {sum(result.epoch_seconds):.1f} s",
-        ),
-        ("Accuracy", accuracy),
-        *(("Note", note) for note in result.notes),
-    ]
-    if result.output:
-        rows.append(("Saved", str(result.output)))
+    task = result.task + (f" of {result.target}" if result.target else "")
+    rows = {
+        "Data": f"{result.data}, {result.train_rows:,} training rows{_split(recipe)}",
+        "Task": task + " (inferred; --task overrides it)" * (recipe.task is None),
+        "Features": result.features and listed(result.features),
+        "Input": f"{shape} raw values, standardised inside the model {_SCALINGS[result.scaling]}",
+        "Classes": result.classes and f"{listed(result.classes)} (in the order of the outputs)",
+        "Network": f"{_network(recipe)}, {result.parameters:,} parameters",
+        "Training": _training(result),
+        "Accuracy" if result.classes else "RMSE": _scores(result),
+    }
     table = Table.grid(padding=(0, 2))
     table.add_column(style="bold")
     table.add_column(overflow="fold")
-    for row in rows:
-        table.add_row(*row)
+    for title, text in (*rows.items(), *(("Note", note) for note in result.notes)):
+        if text:
+            table.add_row(title, text)
+    if result.output:
+        table.add_row("Saved", str(result.output))
     return table
+
+
+def _split(recipe: Recipe) -> str:
+    held_out = f"groups of {recipe.group}" if recipe.group else "rows"
+    if recipe.split == "time":
+        return f"; the latest {held_out} are held out"
+    return f"; whole {held_out} are held out" if recipe.group else ""
+
+
+def _network(recipe: Recipe) -> str:
+    layers = f"{format_hidden(recipe.hidden)} {recipe.activation}"
+    if recipe.conv:
+        layers = f"conv {format_hidden(recipe.conv)}, then {layers}"
+    if recipe.activation in DEFAULT_SLOPES:
+        layers += f" (slope {recipe.negative_slope:.3g})"
+    elif recipe.activation == "elu" and recipe.alpha != 1:
+        layers += f" (alpha {recipe.alpha:g})"
+    dropout = "alpha dropout" if recipe.activation == "selu" else "dropout"
+    return _joined(
+        layers,
+        "no BN" if recipe.bn == "none" else f"BN {recipe.bn} the activation",
+        f"{recipe.initialiser} weights",
+        recipe.dropout and f"{dropout} {recipe.dropout:g}",
+        recipe.l2 and f"L2 {recipe.l2:g}",
+    )
+
+
+def _training(result: TrainResult) -> str:
+    recipe, epochs = result.recipe, len(result.history)
+    return _joined(
+        f"{recipe.optimizer} at {recipe.learning_rate:g}",
+        recipe.schedule == "cosine" and "cosine decay",
+        recipe.clip_value and f"gradients clipped to ±{recipe.clip_value:g}",
+        recipe.clip_norm and f"gradients clipped to norm {recipe.clip_norm:g}",
+        f"batch {recipe.batch_size}, seed {recipe.seed}",
+        f"{epochs} epoch{'s' * (epochs > 1)} in {sum(result.epoch_seconds):.1f} s",
+        recipe.early_stopping and f"kept epoch {result.kept_epoch}",
+    )
+
+
+def _scores(result: TrainResult) -> str:
+    form = ".1%" if result.classes else ".4g"
+    test = result.test_metric
+    return _joined(
+        f"{result.validation_metric:{form}} on {result.validation_rows:,} validation rows",
+        test is not None and f"{test:{form}} on {result.test_rows:,} test rows",
+    )
+
+
+def _joined(*phrases: object) -> str:
+    return ", ".join(str(phrase) for phrase in phrases if phrase)

@@ -1,4 +1,8 @@
-"""A data set made ready for training: checked, encoded, split and measured."""
+"""A data set made ready for training: checked, encoded, split and measured.
+
+`load_task` prepares a recipe's data, `saved.task_for_model` a trained model's, and `folds.fold_of`
+one fold of either. `run.train_task` trains on any of them.
+"""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -6,64 +10,168 @@ from typing import NamedTuple
 import numpy as np
 
 from edgeopt.data.dataset import Dataset, cast_samples
-from edgeopt.data.labels import Label, encode_labels
+from edgeopt.data.labels import UNSEEN, Label, encode_labels, looks_continuous, places_among
+from edgeopt.data.loading import Source, load_data
+from edgeopt.data.reading import Reading
+from edgeopt.data.wording import listed
 from edgeopt.errors import EdgeoptError
-from edgeopt.training.scaling import Scaling, measure_scaling
-
-VALIDATION_SHARE = 0.1
-MAX_VALIDATION_ROWS = 5000
+from edgeopt.training.recipe import Recipe
+from edgeopt.training.scaling import Scaling, measure_scaling, measure_target
+from edgeopt.training.splitting import Splitter, target_strata
 
 
 class Part(NamedTuple):
-    """Float32 samples and their class indices."""
+    """Raw float32 samples; and their class indices, or raw float32 targets as (row, output)."""
 
     x: np.ndarray
     y: np.ndarray
 
+    def rows(self, chosen: np.ndarray) -> "Part":
+        return Part(self.x[chosen], self.y[chosen])
+
 
 @dataclass(frozen=True, eq=False)
 class Task:
+    """Both scalings are measured on `train` alone. A regression has no `classes`.
+
+    `splitter` holds the groups and times of the training rows, then of the validation rows.
+    `stopping`, if given, takes the place of `validation` in the curves and in early stopping.
+    """
+
     name: str
     classes: tuple[Label, ...]
     train: Part
     validation: Part
     test: Part | None
     scaling: Scaling
+    target_scaling: Scaling | None
+    splitter: Splitter
+    features: tuple[str, ...] | None = None
+    target: str | None = None
+    notes: tuple[str, ...] = ()
+    stopping: Part | None = None
+
+    @property
+    def kind(self) -> str:
+        return "classification" if self.classes else "regression"
+
+    @property
+    def loss(self) -> str:
+        """Keras' name for the loss between the model's outputs and `y`."""
+        return "sparse_categorical_crossentropy" if self.classes else "mean_squared_error"
+
+    @property
+    def metric(self) -> str:
+        return "accuracy" if self.classes else "rmse"
+
+    @property
+    def outputs(self) -> int:
+        return len(self.classes) or self.train.y.shape[1]
 
 
-def prepare_task(dataset: Dataset, seed: int) -> Task:
+def load_task(recipe: Recipe, data: Source | None = None) -> Task:
+    """The recipe's data, or `data` read as the recipe says. TensorFlow is not loaded."""
+    dataset = load_data(recipe.data if data is None else data, reading_of(recipe))
+    return prepare_task(dataset, recipe.seed, kind=recipe.task, split=recipe.split)
+
+
+def reading_of(recipe: Recipe) -> Reading:
+    return Reading(
+        recipe.target,
+        recipe.drop,
+        recipe.keep,
+        recipe.group,
+        by_time=recipe.split == "time",
+        image_size=recipe.image_size,
+    )
+
+
+def prepare_task(
+    dataset: Dataset,
+    seed: int,
+    *,
+    kind: str | None = None,
+    split: str = "random",
+    classes: tuple[Label, ...] = (),
+) -> Task:
+    """`kind` is inferred unless given. `classes` are those of a model that is trained already."""
     name = dataset.name
-    if dataset.y_train is None:
-        raise EdgeoptError(
-            f"{name} has no labels, and training needs them; give an .npz file with x and y, "
-            "or IDX images with their label file (in Python, a pair (x, y))."
-        )
-    labels = encode_labels(dataset.y_train, dataset.y_test, name)
-    x = _model_input(dataset.x_train, f"the samples of {name}")
-    held_out = validation_mask(labels.train, seed)
+    classes, y, y_test = _encoded_targets(dataset, kind, classes)
+    rows = Part(_model_input(dataset.x_train, f"the samples of {name}"), y)
+    splitter = _splitter(dataset, y if classes else target_strata(y), split)
+    held_out = splitter.validation(seed)
     if not held_out.any():
         raise EdgeoptError(f"{name} has one row of each class, so none to validate on; add rows.")
-    train = Part(x[~held_out], labels.train[~held_out])
-    if (train.x == train.x[0]).all():
+    train, validation = rows.rows(~held_out), rows.rows(held_out)
+    if (train.x.min(axis=0) == train.x.max(axis=0)).all():
         raise EdgeoptError(f"all training samples of {name} are equal; check how x was saved.")
+    if classes and len(untrained := np.setdiff1d(validation.y, train.y)):
+        raise EdgeoptError(
+            f"every row of the class {listed([classes[i] for i in untrained], 5)} of {name} falls "
+            "in the validation part; add recordings of it, or change --group or --split."
+        )
     test = None
-    if dataset.x_test is not None and labels.test is not None:
-        test = Part(_model_input(dataset.x_test, f"the test samples of {name}"), labels.test)
-    validation = Part(x[held_out], labels.train[held_out])
-    return Task(name, labels.classes, train, validation, test, measure_scaling(train.x))
+    if dataset.x_test is not None and y_test is not None:
+        test = Part(_model_input(dataset.x_test, f"the test samples of {name}"), y_test)
+    return Task(
+        name,
+        classes,
+        train,
+        validation,
+        test,
+        measure_scaling(train.x),
+        None if classes else measure_target(train.y),
+        splitter.of_rows(np.argsort(held_out, kind="stable")),
+        dataset.features,
+        dataset.target,
+        dataset.notes,
+    )
 
 
-def validation_mask(y: np.ndarray, seed: int) -> np.ndarray:
-    """The same share of each class, but at least one row of it, and never its only row."""
-    share = min(VALIDATION_SHARE, MAX_VALIDATION_ROWS / len(y))
-    counts = np.bincount(y)
-    quotas = np.minimum(np.maximum(np.rint(counts * share), 1), counts - 1)
-    shuffled = np.random.default_rng(seed).permutation(len(y))
-    by_class = shuffled[np.argsort(y[shuffled], kind="stable")]
-    place_in_class = np.arange(len(y)) - np.repeat(counts.cumsum() - counts, counts)
-    mask = np.zeros(len(y), bool)
-    mask[by_class] = place_in_class < np.repeat(quotas, counts)
-    return mask
+def _encoded_targets(
+    dataset: Dataset, kind: str | None, classes: tuple[Label, ...]
+) -> tuple[tuple[Label, ...], np.ndarray, np.ndarray | None]:
+    name, y, y_test = dataset.name, dataset.y_train, dataset.y_test
+    if y is None and dataset.features:
+        raise EdgeoptError(
+            f"say which column of {name} to predict, with --target: {listed(dataset.features, 12)}."
+        )
+    if y is None:
+        raise EdgeoptError(
+            f"{name} has no labels, and training needs them; give a table with --target, an .npz "
+            "file with x and y, or a folder of images for each class (in Python, a pair (x, y))."
+        )
+    if classes:
+        train = places_among(classes, y, f"the labels of {name}")
+        if (train == UNSEEN).any():
+            raise EdgeoptError(
+                f"{name} has the label {y[train.argmin()]}, which is not one of the model's "
+                f"classes ({listed(classes, 12)}); relabel or drop such rows."
+            )
+        what = f"the test labels of {name}"
+        return classes, train, None if y_test is None else places_among(classes, y_test, what)
+    if kind == "classification" or (kind is None and not looks_continuous(y)):
+        return encode_labels(y, y_test, name)
+    train = _measurements(y, f"the targets of {name}")
+    if (train == train[0]).all():
+        raise EdgeoptError(f"every target of {name} is {y[0]}; check --target.")
+    return (), train, None if y_test is None else _measurements(y_test, f"{name}'s test targets")
+
+
+def _measurements(y: np.ndarray, what: str) -> np.ndarray:
+    if y.dtype.kind not in "biuf":
+        raise EdgeoptError(
+            f"{what} are not numbers (such as {str(y.flat[0])!r}); use --task classification."
+        )
+    return cast_samples(y.reshape(len(y), -1), np.float32, what)
+
+
+def _splitter(dataset: Dataset, strata: np.ndarray, split: str) -> Splitter:
+    groups = None if dataset.groups is None else np.unique(dataset.groups, return_inverse=True)[1]
+    if split != "time":
+        return Splitter(strata, groups)
+    times = np.arange(len(strata)) if dataset.times is None else dataset.times
+    return Splitter(strata, groups, times)
 
 
 def _model_input(x: np.ndarray, what: str) -> np.ndarray:

@@ -7,7 +7,8 @@ from edgeopt.data.loading import load_data
 from edgeopt.errors import EdgeoptError
 from edgeopt.training.notes import outcome_notes, task_notes
 from edgeopt.training.scaling import measure_scaling
-from edgeopt.training.task import prepare_task, validation_mask
+from edgeopt.training.splitting import validation_mask
+from edgeopt.training.task import prepare_task
 
 X = np.random.default_rng(0).normal(size=(60, 3))
 Y = np.arange(60) % 3
@@ -40,8 +41,7 @@ def test_label_forms(y, classes):
     ("source", "message"),
     [
         (X, "no labels"),
-        ((X, X[:, 0]), "continuous"),
-        ((X, np.arange(60)), "measurements or IDs"),
+        ((X, np.arange(60).astype(str)), "measurements or IDs"),
         ((X, Y * 0), "two or more classes"),
         ((X, np.where(Y, Y, np.nan)), "nan at row 0"),
         ((X, np.array([None, *WORDS[Y[1:]]])), "missing values"),
@@ -106,6 +106,6 @@ def test_notes_name_constant_columns_and_lone_or_unseen_classes():
 
 def test_notes_on_a_run_that_learnt_little():
     task = task_of("digits")
-    assert outcome_notes(task, accuracy=0.9, last_loss=0.3) == []
-    assert "commonest class" in outcome_notes(task, accuracy=0.12, last_loss=0.3)[0]
-    assert "loss (2.4)" in outcome_notes(task, accuracy=0.3, last_loss=2.4)[0]
+    assert outcome_notes(task, metric=0.9, last_loss=0.3) == []
+    assert "commonest class" in outcome_notes(task, metric=0.12, last_loss=0.3)[0]
+    assert "loss (2.4)" in outcome_notes(task, metric=0.3, last_loss=2.4)[0]

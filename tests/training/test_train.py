@@ -85,7 +85,7 @@ def test_refusals_come_before_heavy_imports():
 import sys, edgeopt, edgeopt.cli.train
 print("numpy" in sys.modules)
 try:
-    edgeopt.train(data=([1, 2], [0.5, 1.5]))
+    edgeopt.train(data=([1, 2], [0.5, 0.5]))
 except edgeopt.EdgeoptError:
     print("tensorflow" in sys.modules)
 """

@@ -1,0 +1,54 @@
+"""The flags that say how to read and split a user's data, for every command that trains."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from edgeopt.training.recipe import SPLITS, TASKS
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+def _given(_context: click.Context, _parameter: click.Parameter, names: tuple[str, ...]) -> Any:
+    return names or None
+
+
+_OPTIONS = (
+    click.option("--target", metavar="COLUMN", help="The column of a table to predict."),
+    click.option("--task", metavar="|".join(TASKS), help="[default: inferred from the target]"),
+    click.option(
+        "--drop",
+        metavar="COLUMNS",
+        multiple=True,
+        callback=_given,
+        help="Columns to leave out of the features: a,b or the flag repeated.",
+    ),
+    click.option(
+        "--keep",
+        metavar="COLUMNS",
+        multiple=True,
+        callback=_given,
+        help="Columns to use although they look like IDs or timestamps.",
+    ),
+    click.option(
+        "--group",
+        metavar="COLUMN",
+        help="Rows that share this column's value (or an .npz array's) are held out together.",
+    ),
+    click.option(
+        "--split",
+        metavar="|".join(SPLITS),
+        help="time holds out the latest rows. [default: random, stratified]",
+    ),
+    click.option(
+        "--image-size", metavar="HxW", help="Resize a folder's images. [default: the commonest]"
+    ),
+)
+
+
+def data_options(command: Command) -> Command:
+    """Adds the flags. Each arrives as the `Recipe` field of its name, and None if not given."""
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command

@@ -1,0 +1,71 @@
+"""The names that travel with a trained model: its features, its target and its classes.
+
+In a .keras file they are one more member of the archive, which Keras ignores. In memory they are
+an attribute of the model.
+"""
+
+import json
+import zipfile
+from dataclasses import asdict, dataclass, field
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from edgeopt.data.labels import Label
+from edgeopt.errors import EdgeoptError, brief
+
+VERSION = 1
+_MEMBER = "edgeopt.json"
+_ATTRIBUTE = "edgeopt_card"
+_MAX_BYTES = 2**26
+
+
+@dataclass(frozen=True)
+class ModelCard:
+    """Input `i` is `features[i]` and output `i` is `classes[i]`. `recipe` holds its settings."""
+
+    task: str
+    target: str | None = None
+    features: tuple[str, ...] | None = None
+    classes: tuple[Label, ...] = ()
+    recipe: dict[str, Any] = field(default_factory=dict)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"version": VERSION, **asdict(self)}
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any], origin: Path) -> "ModelCard":
+        if stored["version"] > VERSION:
+            raise EdgeoptError(
+                f"{origin} holds names in version {stored['version']} of their format, and this "
+                f"edgeopt reads up to version {VERSION}; upgrade edgeopt."
+            )
+        features = stored["features"] and tuple(map(str, stored["features"]))
+        classes, recipe = tuple(stored["classes"]), dict(stored.get("recipe", {}))
+        return cls(stored["task"], stored["target"], features, classes, recipe)
+
+
+def attach_card(model: Any, card: ModelCard) -> None:
+    setattr(model, _ATTRIBUTE, card)
+
+
+def store_card(archive_path: Path, card: ModelCard) -> None:
+    with zipfile.ZipFile(archive_path, "a") as archive:
+        archive.writestr(zipfile.ZipInfo(_MEMBER), json.dumps(card.to_dict()))
+
+
+def card_of(model: Any) -> ModelCard | None:
+    """The card of a model in memory or in a file, if edgeopt trained it. Needs no TensorFlow."""
+    if not isinstance(model, (str, PathLike)):
+        return getattr(model, _ATTRIBUTE, None)
+    path = Path(model).expanduser()
+    if not path.is_file() or not zipfile.is_zipfile(path):
+        return None
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if _MEMBER not in archive.namelist():
+                return None
+            with archive.open(_MEMBER) as member:
+                return ModelCard.from_dict(json.loads(member.read(_MAX_BYTES)), path)
+    except (zipfile.BadZipFile, ValueError, KeyError, TypeError) as error:
+        raise EdgeoptError(f"{path} is damaged ({brief(error)}); copy it again.") from error

@@ -1,0 +1,8 @@
+"""Lists of users' names, kept short enough for a message."""
+
+from collections.abc import Sequence
+
+
+def listed(items: Sequence[object], limit: int = 30) -> str:
+    rest = f" and {len(items) - limit:,} more" if len(items) > limit else ""
+    return ", ".join(" ".join(str(item).split()) for item in items[:limit]) + rest
