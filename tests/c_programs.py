@@ -32,10 +32,10 @@ def self_test_program(model, *compiler):
     return program
 
 
-def on_aarch64(model):
+def on_aarch64(model, *flags):
     need("qemu-aarch64")
     zig = [sys.executable, "-m", "ziglang", "cc", "-target", "aarch64-linux-musl"]
-    return ["qemu-aarch64", self_test_program(model, *zig, "-O2", *STRICT)]
+    return ["qemu-aarch64", self_test_program(model, *zig, *flags, "-O2", *STRICT)]
 
 
 def on_cortex_m4(model):

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from edgeopt.exporting.samples import in_steps
 from edgeopt.exporting.targets.base import Settings
@@ -23,8 +24,11 @@ _SATURATION = {
     "sigmoid": (-6.5, 6.5),
     "tanh": (-3.2, 3.2),
 }
+# In TFLite the ends of the grid are what does the clipping for these.
+_BOUNDS = {"relu": (0.0, math.inf), "hard_sigmoid": (0.0, 1.0)}
 # A logit this far below the winner has a probability under one step.
 _LOSING_MARGIN = 6.5
+_TAIL_SAMPLES = 8
 _VALUES_KEPT = 2**16
 _SHRINKS = np.linspace(1, 0.3, 15)
 
@@ -58,25 +62,38 @@ def measure(
 
 class _Record:
     def __init__(self, samples: int) -> None:
-        self.low, self.high, self.lowest_winner = math.inf, -math.inf, math.inf
+        self.lowest_winner = math.inf
+        self.lows: list[float] = []
+        self.highs: list[float] = []
         self.total, self.rows = np.zeros(1), 0
         self.kept: list[np.ndarray] = []
         self._share = _VALUES_KEPT / samples
 
     def add(self, values: np.ndarray) -> None:
         rows = values.reshape(-1, values.shape[-1] if values.ndim > 1 else 1)
-        winners = rows.max(axis=1)
-        self.low, self.high = min(self.low, rows.min()), max(self.high, winners.max())
-        self.lowest_winner = min(self.lowest_winner, winners.min())
+        self.lows += values.reshape(len(values), -1).min(axis=1).tolist()
+        self.highs += values.reshape(len(values), -1).max(axis=1).tolist()
+        self.lowest_winner = min(self.lowest_winner, rows.max(axis=1).min())
         self.total, self.rows = self.total + rows.sum(axis=0, dtype=float), self.rows + len(rows)
         count = math.ceil(self._share * len(values))
         picks = np.random.default_rng(self.rows).integers(values.size, size=count)
         self.kept.append(values.ravel()[picks] if count < values.size else values.ravel())
 
 
+def _reach(maxima: ArrayLike) -> float:
+    """The largest, plus room for what unseen samples add: none if values pile up at a bound."""
+    top = np.sort(maxima)[-_TAIL_SAMPLES:]
+    return float(top[-1] + (top[-1] - top[0]) / 2)
+
+
 def _range(graph: Graph, tensor: Tensor, record: _Record, near_output: bool) -> Range:
-    low, high = float(record.low), float(record.high)
+    low, high = -_reach(np.negative(record.lows)), _reach(record.highs)
     reader = graph.only_reader(tensor)
+    if tensor.producer and isinstance(op := tensor.producer.op, Activation):
+        floor, ceiling = (
+            op.bounds if op.function == "clip" else _BOUNDS.get(op.function, (low, high))
+        )
+        low, high = max(low, floor), min(high, ceiling)
     if reader and isinstance(reader.op, Softmax) and reader.op.axis == tensor.rank - 1:
         return max(low, float(record.lowest_winner) - _LOSING_MARGIN), high
     if reader and isinstance(reader.op, Activation):

@@ -15,18 +15,24 @@ from edgeopt.passes.integers import IntegerPlan
 
 # Features whose ranges differ by more than this are worth a trial.
 _UNEVEN = 4
-# A float step costs time, so it must remove this share of the noise, and noise that matters.
-_WORTHWHILE, _NEGLIGIBLE = 0.7, 0.002
+# A float step costs time, so it must cut the noise to this share.
+_WORTHWHILE = 0.7
 
 
 def scale_ports(
-    graph: Graph, samples: Sequence[np.ndarray], scratch: Path, noise: Callable[[Graph], float]
+    graph: Graph,
+    samples: Sequence[np.ndarray],
+    scratch: Path,
+    noise: Callable[[Graph], float],
+    negligible: float,
 ) -> tuple[Graph, list[str]]:
-    """`noise` measures a graph in int8. Also gives a note on each port that was changed."""
+    """`noise` measures a graph in int8. Also gives a note on each port that changed."""
     notes = []
     for name in graph.outputs:
         values = _values(graph, graph.outputs[name], samples, scratch)
-        spread = next(_spreads(values, [tuple(range(values.ndim - 1))], uneven=2 * _UNEVEN), None)
+        spread = next(
+            _spreads(values, [tuple(range(values.ndim - 1))], uneven=2 * _UNEVEN, floor=1), None
+        )
         if spread and (scaled := port_scaling.with_scaled_output(graph, name, spread)):
             graph = scaled
             notes.append(
@@ -38,11 +44,12 @@ def scale_ports(
             (0,),
             *(tuple(a for a in range(values.ndim) if a != c) for c in (values.ndim - 1, 1)),
         ]
-        spreads = _spreads(values, list(dict.fromkeys(others)), _UNEVEN)
+        # A constant feature gets weights of almost nothing; its value goes into the bias.
+        spreads = _spreads(values, list(dict.fromkeys(others)), _UNEVEN, floor=1e-9)
         trials = [
             t for spread in spreads if (t := port_scaling.with_scaled_input(graph, name, spread))
         ]
-        if trials and (plain := noise(graph)) > _NEGLIGIBLE:
+        if trials and (plain := noise(graph)) > negligible:
             losses = [noise(trial) for trial in trials[:2]]
             if min(losses) < _WORTHWHILE * plain:
                 graph = trials[int(np.argmin(losses))]
@@ -60,8 +67,13 @@ def _values(
     return np.concatenate([np.atleast_1d(step[0]) for step in steps])
 
 
-def _spreads(values: np.ndarray, choices: list[tuple[int, ...]], uneven: float) -> Iterator[Map]:
-    """Maps from -1..1 to each feature's values, for each choice of axes that features share."""
+def _spreads(
+    values: np.ndarray, choices: list[tuple[int, ...]], uneven: float, floor: float
+) -> Iterator[Map]:
+    """Maps from -1..1 to each feature's values, for each choice of axes that features share.
+
+    A constant feature is given `floor` times the narrowest other range.
+    """
     if values.dtype != np.float32 or values.ndim < 2:
         return
     for axes in choices:
@@ -69,15 +81,13 @@ def _spreads(values: np.ndarray, choices: list[tuple[int, ...]], uneven: float) 
         middle, half = (high + low) / 2, (high - low) / 2
         if max(high.max(), 0) - min(low.min(), 0) <= uneven * 2 * half.min() or not half.any():
             continue
-        # A constant feature gets weights of almost nothing; its value goes into the bias.
-        floor = 1e-9 * half[half > 0].min()
-        yield Map.of(np.maximum(half, floor), middle, values.ndim)
-        deviation = values.std(axes, float, keepdims=True)
-        yield Map.of(
-            np.maximum(deviation, floor), values.mean(axes, float, keepdims=True), values.ndim
-        )
+        constant = half <= 1e-6 * np.abs(middle)
+        least = floor * half[~constant].min(initial=half.max())
+        mean, deviation = (f(values, axes, float, keepdims=True) for f in (np.mean, np.std))
+        yield Map.of(np.where(constant, least, half), middle, values.ndim)
+        yield Map.of(np.where(constant, least, deviation), mean, values.ndim)
         # Without a shift, which zero padding would block.
-        yield Map.of(np.maximum(np.abs(middle) + half, floor), 0, values.ndim)
+        yield Map.of(np.maximum(np.abs(middle) + half, least), 0, values.ndim)
 
 
 def port_scales(plan: IntegerPlan) -> dict[str, PortScale]:

@@ -28,6 +28,8 @@ from edgeopt.runtimes.base import Runner
 PRECISIONS = ("int8", "fp16")
 _MOST_CALIBRATING, _MOST_JUDGING, _MOST_IN_A_TRIAL = 2000, 20000, 500
 _LAYERS_BLAMED = 3
+# As a share of the outputs' variance: well inside a gate of one point.
+_NEGLIGIBLE_NOISE = 0.006
 
 
 @dataclass(frozen=True)
@@ -121,7 +123,8 @@ class ReducedExport:
             plan = self._plan(graph, samples)
             return self._noise(graph, trial)(to_integers(plan, lambda _: True))
 
-        self.graph, self._notes = scale_ports(self.graph, samples, self._scratch, noise)
+        negligible = _NEGLIGIBLE_NOISE * min(self.reduction.max_drop, 1)
+        self.graph, self._notes = scale_ports(self.graph, samples, self._scratch, noise, negligible)
         self._integers = self._plan(self.graph, samples)
         if self.reduction.io == "int8":
             graph = self.graph

@@ -40,7 +40,8 @@ def _activation(graph: Graph, node: Node, inputs: list[Tensor]) -> Tensor | None
     if op.function == "hard_sigmoid":
         line = ops.Affine(Map.of(op.alpha, 0.5, tensor.rank))
         return graph.add(name, line, tensor, grid=grid)
-    if op.function == "clip" and op.kind != "relu6":
+    if op.function in ("relu", "clip") and (tensor.grid != grid or op.kind == "clip"):
+        # The grid's ends do the clipping. RELU6 itself would not move the values onto it.
         return graph.add(name, ops.Requantize(grid), tensor)
     if op.function not in ("elu", "selu", "leaky_relu") or (op.function, op.alpha) == ("elu", 1):
         return None

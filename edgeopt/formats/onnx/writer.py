@@ -89,9 +89,10 @@ class _Writer:
         self.integer_ports = {tensor: name for name, tensor in ports if tensor.grid}
         for name, tensor in graph.inputs.items():
             if tensor.grid:
-                self.name[tensor] = self._linear(
-                    "DequantizeLinear", name, *self._grid(name, tensor.grid)
+                real = self._linear(
+                    "DequantizeLinear", name, *self._grid(name, tensor.grid, np.int8)
                 )
+                self.name[tensor] = self._rounded(real, tensor.grid)
 
     def _name(self, node: Node, tensor: Tensor) -> str:
         if tensor not in self.name:
@@ -103,9 +104,17 @@ class _Writer:
         self.proto.initializer.append(numpy_helper.from_array(np.asarray(values, dtype), name))
         return name
 
-    def _grid(self, owner: str, grid: Grid) -> tuple[str, str]:
-        zero_point = self._constant(owner, "zero_point", grid.zero_point, np.int8)
-        return self._constant(owner, "scale", grid.scale), zero_point
+    def _grid(self, owner: str, grid: Grid, dtype: Any) -> tuple[str, str]:
+        zero_point = grid.zero_point + 128 * (dtype is np.uint8)
+        scale = self._constant(owner, "scale", grid.scale)
+        return scale, self._constant(owner, "zero_point", zero_point, dtype)
+
+    def _rounded(self, name: str, grid: Grid) -> str:
+        """Unsigned: on x86, ONNX Runtime leaves a signed tensor with two readers in float."""
+        constants = self._grid(name, grid, np.uint8)
+        return self._linear(
+            "DequantizeLinear", self._linear("QuantizeLinear", name, *constants), *constants
+        )
 
     def _linear(self, kind: str, *inputs: str, name: str | None = None, **attributes: Any) -> str:
         name = name or self.names.fresh(f"{inputs[0]}/{kind[0]}")
@@ -118,25 +127,11 @@ class _Writer:
         following = reader.op.kind if reader else None
         if not tensor.grid or following in ("relu", "relu6"):
             return
-        if following == "Dequantize" and isinstance(node.op, ops.Dense):
-            return
-        grid, port = self._grid(node.name, tensor.grid), self.integer_ports.get(tensor)
-        stored = self._linear("QuantizeLinear", self.name[tensor], *grid, name=port)
-        if tensor.readers:
-            self.name[tensor] = self._linear("DequantizeLinear", stored, *grid)
-
-    def _step(self, node: Node, kind: str, inputs: Sequence[str], **attributes: Any) -> str:
-        """An operator short of the node's last."""
-        name = self.names.fresh(f"{node.name}/{kind}")
-        self.proto.node.append(helper.make_node(kind, inputs, [name], name, **attributes))
-        return name
-
-    def _last(self, node: Node, kind: str, inputs: Sequence[str], **attributes: Any) -> None:
-        output = self._name(node, node.output)
-        self.proto.node.append(helper.make_node(kind, inputs, [output], output, **attributes))
-
-    def _simple(self, node: Node, kind: str, *constants: str, **attributes: Any) -> None:
-        self._last(node, kind, [*(self.name[t] for t in node.inputs), *constants], **attributes)
+        if following != "Dequantize" or not isinstance(node.op, ops.Dense):
+            self.name[tensor] = self._rounded(self.name[tensor], tensor.grid)
+        if port := self.integer_ports.get(tensor):
+            constants = self._grid(port, tensor.grid, np.int8)
+            self._linear("QuantizeLinear", self.name[tensor], *constants, name=port)
 
     def _weights(self, node: Node, op: ops.Linear, arrange: ArrayFunction, axis: int) -> list[str]:
         """The kernel as `arrange` lays it out, with its outputs along `axis`; then any bias."""
@@ -237,7 +232,9 @@ class _Writer:
     @write.register
     def _activation(self, op: ops.Activation, node: Node) -> None:
         tensor = self.name[node.input]
-        if op.function in _PLAIN_ACTIVATIONS:
+        if node.output.grid and op.kind in ("relu", "relu6"):
+            self.name[node.output] = tensor  # the ends of its grid do the clipping
+        elif op.function in _PLAIN_ACTIVATIONS:
             self._simple(node, _PLAIN_ACTIVATIONS[op.function])
         elif op.function in _ALPHA_ACTIVATIONS:
             # ONNX Runtime's fused convolution looks for beta, default or not.
