@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 INSTALL = $(VENV)/bin/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint peers old-runtimes
+.PHONY: demo test lint peers old-runtimes web-runtimes
 
 demo: $(VENV)/.product
 	$(VENV)/bin/edgeopt demo
@@ -24,6 +24,15 @@ old-runtimes: build/old-runtimes/.installed
 build/old-runtimes/.installed: tests/old_runtimes.txt
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --requirement $<
+	touch $@
+
+# LiteRT.js and onnxruntime-web, for the browser tests and for `bench --runtime-dir`.
+web-runtimes: build/web-runtimes/.installed
+
+build/web-runtimes/.installed: edgeopt/benchmarking/devices/browser/package.json
+	mkdir -p $(@D)
+	cp $< $(@D)
+	cd $(@D) && npm install --no-package-lock --ignore-scripts --no-audit --no-fund
 	touch $@
 
 $(VENV)/bin/python:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-_ARITHMETIC = {"add", "sub", "mul", "div"}
+ARITHMETIC = {"add", "sub", "mul", "div"}
 # A constant added straight after one of these is the layer's own bias.
 _LINEAR = {"matmul", "fusedmatmul", "batch_matmul", "conv", "convtranspose", "transpose_conv"}
 
@@ -44,7 +44,7 @@ def count_bn_ops(ops: Iterable[Op], constant_sizes: Mapping[Any, int]) -> int:
             from_linear.update(op.outputs)
         elif kind == "batchnormalization":
             count += 1
-        elif kind in _ARITHMETIC and sizes and sizes[0] > 1:
+        elif kind in ARITHMETIC and sizes and sizes[0] > 1:
             is_bias = kind == "add" and not from_linear.isdisjoint(op.inputs)
             count += not is_bias
     return count

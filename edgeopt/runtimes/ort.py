@@ -18,7 +18,7 @@ from edgeopt.runtimes.timer import PythonTimer, Timer
 
 _NUMPY_NAMES = {"float": "float32", "double": "float64", "string": "object"}
 # The load-time rewrites that fold BatchNorm, or its Mul and Add, into a neighbour.
-_BN_FOLDS = [
+BN_FOLDS = [
     "ConvAddFusion",
     "ConvBNFusion",
     "ConvMulFusion",
@@ -83,7 +83,7 @@ def _session(
     options.optimized_model_filepath = save_as
     if not optimise:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    disabled = _BN_FOLDS if keep_bn else None
+    disabled = BN_FOLDS if keep_bn else None
     try:
         return onnxruntime.InferenceSession(
             model, options, ["CPUExecutionProvider"], disabled_optimizers=disabled

@@ -1,0 +1,172 @@
+"""Any browser as a device: a page runs the models in WebAssembly and posts the samples back."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from edgeopt.benchmarking import protocol
+from edgeopt.benchmarking.devices.base import Device, Model, Opened, Plan, Process
+from edgeopt.benchmarking.devices.browser import answers, link
+from edgeopt.benchmarking.devices.browser.exchange import Exchange
+from edgeopt.benchmarking.devices.browser.models import Order, describe, describe_idle, executed
+from edgeopt.benchmarking.devices.browser.runtimes import RUNTIMES, addresses
+from edgeopt.benchmarking.devices.browser.server import Server
+from edgeopt.benchmarking.settings import Settings
+from edgeopt.errors import EdgeoptError
+from edgeopt.runtimes.base import Spec
+
+LOOP_TICKS = 50  # of the browser's clock, so that its rounding is at most 2% of a loop
+SINGLE_CALL_TICKS = 10  # a shorter call cannot be timed alone
+COMPILE_SECONDS = 0.03  # that each model runs untimed in a new worker
+_DELEGATION = {True: "all ops in XNNPACK", False: "some ops outside XNNPACK", None: None}
+
+
+class BrowserDevice(Device):
+    options = ("pace", "sustain", "host", "port", "runtime_dir")
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self._exchange = Exchange(settings.timeout)
+        self._server: Server | None = None
+        self._orders: list[Order] = []
+        self._idle_orders: dict[str, Order] = {}
+        self._dropped = 0
+
+    def formats(self) -> dict[str, str | None]:
+        no_c = "a browser runs only TFLite and ONNX; time C with --device adb or ssh://HOST"
+        return {**dict.fromkeys(RUNTIMES), "c": no_c}
+
+    def connect(self) -> None:
+        self._host = self.settings.host or link.LOOPBACK
+        self._server = Server(self._host, self.settings.port or 0, self._exchange)
+
+    def close(self) -> None:
+        if self._server:
+            self._exchange.end()
+            self._server.stop()
+            self._server = None
+
+    def load(self, models: Sequence[Model]) -> list[Opened]:
+        assert self._server
+        publish = self._server.publish
+        folder = Path(self.settings.runtime_dir) if self.settings.runtime_dir else None
+        runtimes = {
+            format: {"name": runtime.name, "files": addresses(runtime, folder, publish)}
+            for format, runtime in RUNTIMES.items()
+            if any(model.format == format for model in models)
+        }
+        described = [describe(model, publish) for model in models]
+        self._idle_orders = {RUNTIMES[f].label: describe_idle(f, publish) for f in runtimes}
+        self._meet_browser(self._server)
+        self._exchange.ask(
+            "start",
+            runtimes=runtimes,
+            threads=self.settings.threads,
+            rules=_rules(self._browser.tick),
+            labels=[model.label for model in models],
+        )
+        return [
+            self._check(model, *described[at], at / len(models)) for at, model in enumerate(models)
+        ]
+
+    def _meet_browser(self, server: Server) -> None:
+        address = link.link_to(self._host, server.server_address[1], server.token)
+        link.announce(address, for_phone=bool(self.settings.host))
+        with answers.well_formed():
+            self._browser = answers.browser(self._exchange.wait_for_page())
+        if self.settings.threads > 1 and not self._browser.isolated:
+            raise EdgeoptError(
+                "browsers give threads only to a page on localhost or https; use --threads 1, "
+                "or open the link on localhost (on Android, through `adb reverse`)."
+            )
+
+    def _check(self, model: Model, order: Order, outputs: list[Spec], fraction: float) -> Opened:
+        pace = (self.settings.pace or 0) / 1000
+        answer = self._exchange.ask("check", model=order, pace=pace, fraction=fraction)
+        with answers.well_formed():
+            calls = min(order["calls"], protocol.CHECKED_CALLS)
+            arrays = answers.outputs(answer["outputs"], outputs, calls)
+            ops = [answers.text(op) for op in answer["ops"]]
+            delegation = _DELEGATION[answer["delegated"]]
+            # Decided once: deciding at each load would keep only the slow loads' calls.
+            singles = answers.number(answer["call"]) >= SINGLE_CALL_TICKS * self._browser.tick
+        if pace and not singles:
+            raise EdgeoptError(
+                f"--pace times calls one by one, and {model.label} is too quick for this "
+                f"browser's clock, which moves in steps of {self._tick_us} µs; leave --pace out."
+            )
+        self._orders.append(order | {"singles": singles})
+        runtime = RUNTIMES[model.format]
+        ran = executed(ops, model.on_host.executed)
+        return Opened(runtime.label, runtime.version, arrays, ran, delegation=delegation)
+
+    @property
+    def _tick_us(self) -> int:
+        return round(1e6 * self._browser.tick)
+
+    def hardware(self) -> dict[str, Any]:
+        return {
+            "cpu": f"WebAssembly in {self._browser.agent}",
+            "logical_cores": self._browser.cores or None,
+            "pinned_cores": None,
+            "clock_step_us": self._tick_us,
+        }
+
+    def run_process(self, plan: Plan) -> Process:
+        answer = self._exchange.ask(
+            "time",
+            models=self._orders,
+            idleModels=list(self._idle_orders.values()),
+            seconds=plan.seconds,
+            pace=plan.pace,
+        )
+        count = len(self._orders)
+        with answers.well_formed():
+            rounds = [answers.items(round_, count) for round_ in answers.items(answer["rounds"])]
+            idle = zip(self._idle_orders, answer["idle"], strict=True)
+            self._dropped = int(answers.number(answer["dropped"]))
+            return Process(
+                loads=[[answers.load(round_[at]) for round_ in rounds] for at in range(count)],
+                overheads={runtime: answers.load(record).loop_means for runtime, record in idle},
+            )
+
+    def sustain(self, index: int, seconds: float, pace: float) -> list[protocol.Point]:
+        answer = self._exchange.ask(
+            "sustain", model=self._orders[index], seconds=seconds, pace=pace
+        )
+        with answers.well_formed():
+            self._dropped = int(answers.number(answer["dropped"]))
+            return answers.points(answer["points"])
+
+    def notes(self) -> list[str]:
+        notes = [
+            "These are WebAssembly times, not those of a native app. A browser does not tell its "
+            "chip, cores, governor or temperature."
+        ]
+        if not all(order["singles"] for order in self._orders):
+            notes.append(
+                f"The browser's clock moves in steps of {self._tick_us} µs, so calls under "
+                f"{SINGLE_CALL_TICKS * self._tick_us} µs have no percentiles, and first calls "
+                "and load times are rounded."
+            )
+        if self._dropped:
+            notes.append(
+                f"Rounds dropped and repeated because the tab was hidden: {self._dropped}."
+            )
+        return notes
+
+
+def _rules(tick: float) -> dict[str, float]:
+    """The protocol's constants, for page/protocol.js."""
+    return {
+        "loopSeconds": max(protocol.LOOP_SECONDS, LOOP_TICKS * tick),
+        "loops": protocol.LOOPS,
+        "samplingSeconds": protocol.SAMPLING_SECONDS,
+        "maxWarmUpLoops": protocol.MAX_WARM_UP_LOOPS,
+        "steadyLoops": protocol.STEADY_LOOPS,
+        "steadyWithin": protocol.STEADY_WITHIN,
+        "pacedCalls": protocol.PACED_CALLS,
+        "sustainPoints": protocol.SUSTAIN_POINTS,
+        "checkedCalls": protocol.CHECKED_CALLS,
+        "compileSeconds": COMPILE_SECONDS,
+    }

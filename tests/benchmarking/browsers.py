@@ -1,0 +1,71 @@
+"""Real headless Chromium at phone size, and a benchmark that waits for it."""
+
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from queue import Queue
+from unittest.mock import patch
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+import edgeopt
+from edgeopt.benchmarking.devices.browser import link
+
+RUNTIME_DIR = Path(__file__).parents[2] / "build" / "web-runtimes"
+PHONE = {"viewport": {"width": 375, "height": 667}, "device_scale_factor": 2, "is_mobile": True}
+# Still loopback, but to the browser as insecure as plain http on a LAN.
+LAN_NAME = "computer.test"
+FLAGS = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-quic",
+    "--disable-sync",
+    "--no-proxy-server",
+    f"--host-resolver-rules=MAP {LAN_NAME} 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
+
+
+@contextmanager
+def chromium():
+    program = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not program:
+        pytest.skip("chromium is not on PATH")
+    if not (RUNTIME_DIR / "node_modules").is_dir():
+        pytest.skip("the WebAssembly runtimes are missing; run `make web-runtimes`")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=FLAGS)
+
+
+@contextmanager
+def benchmark(files, **options):
+    """Starts a run in the background. Yields its link, and its future result."""
+    links = Queue()
+    options = {"runtime_dir": RUNTIME_DIR, "max_seconds": 0.01, "timeout": 60, **options}
+    with (
+        patch.object(link, "announce", lambda address, for_phone: links.put(address)),
+        ThreadPoolExecutor(1) as pool,
+    ):
+        run = pool.submit(edgeopt.bench, files, device="browser", **options)
+        run.add_done_callback(lambda _: links.put(None))
+        yield links.get() or run.result(), run
+
+
+def wait_for_end(page):
+    page.wait_for_selector("body:not([data-state=running])", timeout=180_000)
+    return page.inner_text("#status")
+
+
+def in_page_and_workers(page, script):
+    """Runs `script` ahead of the page's own code."""
+    page.add_init_script(script)
+    in_workers(page, script)
+
+
+def in_workers(page, script):
+    def prepend(route):
+        response = route.fetch()
+        route.fulfill(response=response, body=f"{script}\n{response.text()}")
+
+    page.context.route("**/worker.js", prepend)
