@@ -6,17 +6,32 @@ from typing import TYPE_CHECKING, Any
 from edgeopt.errors import EdgeoptError, UsageError
 
 if TYPE_CHECKING:
+    from edgeopt.benchmarking.across_runs import compare
+    from edgeopt.benchmarking.devices.listing import devices
     from edgeopt.benchmarking.run import bench
     from edgeopt.exporting.inspection import inspect
     from edgeopt.exporting.pipeline import export, fuse
     from edgeopt.runtimes.loading import load
     from edgeopt.training.run import train
 
-__all__ = ["EdgeoptError", "UsageError", "bench", "export", "fuse", "inspect", "load", "train"]
+__all__ = [
+    "EdgeoptError",
+    "UsageError",
+    "bench",
+    "compare",
+    "devices",
+    "export",
+    "fuse",
+    "inspect",
+    "load",
+    "train",
+]
 
 # Imported on first use, so that each entry point pays only for the libraries it needs.
 _HOMES = {
     "bench": "edgeopt.benchmarking.run",
+    "compare": "edgeopt.benchmarking.across_runs",
+    "devices": "edgeopt.benchmarking.devices.listing",
     "export": "edgeopt.exporting.pipeline",
     "fuse": "edgeopt.exporting.pipeline",
     "inspect": "edgeopt.exporting.inspection",

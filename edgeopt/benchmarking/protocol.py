@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import random
 from collections.abc import Callable, Sequence
+from functools import partial
 from time import perf_counter, sleep
 from typing import NamedTuple
 
@@ -53,14 +54,27 @@ def run_rounds(
     pace: float = 0.0,
 ) -> list[list[Load]]:
     """Whole rounds until `seconds` have passed. Returns each model's loads, in round order."""
-    loads: list[list[Load]] = [[] for _ in loaders]
-    order, shuffle = list(range(len(loaders))), random.Random(seed).shuffle
+
+    def trial(loader: Loader) -> Load:
+        # One model is alive at a time: an idle one's threads would spin on the same cores.
+        return time_load(*loader(), pace)
+
+    return shuffled_rounds([partial(trial, loader) for loader in loaders], seconds, seed, clock)
+
+
+def shuffled_rounds(
+    trials: Sequence[Callable[[], Load]],
+    seconds: float,
+    seed: int,
+    clock: Callable[[], float] = perf_counter,
+) -> list[list[Load]]:
+    loads: list[list[Load]] = [[] for _ in trials]
+    order, shuffle = list(range(len(trials))), random.Random(seed).shuffle
     deadline = clock() + seconds
     while True:
         shuffle(order)
         for index in order:
-            # One model is alive at a time: an idle one's threads would spin on the same cores.
-            loads[index].append(time_load(*loaders[index](), pace))
+            loads[index].append(trials[index]())
         if clock() >= deadline:
             return loads
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from edgeopt.benchmarking.statistics import Comparison, compare
+from edgeopt.errors import EdgeoptError
 from edgeopt.runtimes.ops import Executed
 
 FORMAT_VERSION = 1
@@ -45,8 +46,8 @@ class Timing:
     model: str
     runtime: str
     median_us: float
-    p90_us: float
-    p99_us: float
+    p90_us: float | None  # None where a route gives only means
+    p99_us: float | None
     ratio: float
     ratio_ci: tuple[float, float]
     verdict: str
@@ -60,6 +61,9 @@ class Timing:
     single_calls: int
     process_us: list[float]
     executed: Executed | None
+    delegation: str | None = None  # None where a route cannot tell
+    output_error: float | None = None  # against the host's, as a share of the largest value
+    sustained: list[tuple[float, float]] | None = None  # seconds from its start, and µs a call
     variant: Variant | None = None
 
     @property
@@ -96,6 +100,8 @@ class BenchResult:
     hardware: dict[str, Any]
     versions: dict[str, str]
     notes: list[str]
+    pace_ms: float | None = None
+    incomplete: str | None = None  # the fault that ended the run early
     network: str | None = None  # the layer sizes of a standard comparison
     files: list[Path] = field(default_factory=list)
 
@@ -106,3 +112,28 @@ class BenchResult:
             "results": [timing.to_dict() for timing in self.results],
             "files": [str(path) for path in self.files],
         }
+
+
+class CutShort(BaseException):
+    """A run that ended early. `result` holds what was measured until then."""
+
+    def __init__(self, result: BenchResult) -> None:
+        super().__init__(result)
+        self.result = result
+
+    def __str__(self) -> str:
+        result = self.result
+        kept = (
+            f" Kept its {result.processes} finished processes in {result.files[0]}."
+            if result.files
+            else ""
+        )
+        return f"{result.incomplete}{kept}"
+
+
+class Incomplete(CutShort, EdgeoptError):
+    """After a fault."""
+
+
+class Interrupted(CutShort, KeyboardInterrupt):
+    """After Ctrl-C."""

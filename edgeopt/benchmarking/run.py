@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from edgeopt.benchmarking.measure import Settings, measure
-from edgeopt.benchmarking.results import BenchResult, Candidate
+from edgeopt.benchmarking.results import BenchResult, Candidate, CutShort
 from edgeopt.benchmarking.standard import standard_comparison
 from edgeopt.errors import UsageError
 from edgeopt.report.bench_files import check_folder, save_results
@@ -24,19 +24,32 @@ def bench(
     max_seconds: float | None = None,
     output: str | PathLike[str] | None = None,
     progress: bool = False,
+    **options: Any,
 ) -> BenchResult:
     """Times `files` against the first of them or, with none, runs the standard comparison.
 
-    Results are written as JSON, CSV and a chart only if `output` names a folder.
+    Results are written as JSON, CSV and a chart only if `output` names a folder. `options` are
+    the further fields of `Settings`, such as `cores`, `pace` and `sustain`. A run that ends early
+    raises a `CutShort`, whose `result` is what was measured until then.
     """
-    settings = Settings(device, threads, data, max_seconds, progress)
+    settings = Settings(device, threads, data, max_seconds, progress, **options)
     candidates = [] if files is None else _candidates(files)
     if candidates and hidden is not None:
         raise UsageError("hidden sizes the standard comparison; give it, or files, but not both.")
     if output is not None:
         check_folder(Path(output), [Path(candidate.path) for candidate in candidates])
-    result = measure(candidates, settings) if candidates else standard_comparison(hidden, settings)
-    return result if output is None else save_results(result, Path(output))
+
+    def saved(result: BenchResult) -> BenchResult:
+        return result if output is None else save_results(result, Path(output))
+
+    try:
+        result = (
+            measure(candidates, settings) if candidates else standard_comparison(hidden, settings)
+        )
+    except CutShort as cut:
+        cut.result = saved(cut.result)
+        raise
+    return saved(result)
 
 
 def _candidates(files: File | Iterable[File]) -> list[Candidate]:

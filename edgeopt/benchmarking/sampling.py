@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from statistics import median
 from time import perf_counter
-from typing import Any
 
-from edgeopt.benchmarking.protocol import Load
+from edgeopt.benchmarking.devices.base import Process
+from edgeopt.benchmarking.protocol import Load, Point
 from edgeopt.benchmarking.statistics import compare
 from edgeopt.progress import Advance
 
@@ -26,42 +26,49 @@ class Samples:
         self.loads: list[list[Load]] = [[] for _ in range(models)]
         self.process_us: list[list[float]] = [[] for _ in range(models)]
         self.overheads: dict[str, list[float]] = defaultdict(list)
+        self.sustained: dict[int, list[tuple[float, float]]] = {}  # seconds, and µs a call
         self.processes = 0
 
-    def add(self, answer: dict[str, Any]) -> None:
-        """Takes in one process's answer."""
-        self.processes += 1
-        for index, records in enumerate(answer["loads"]):
-            loads = [Load(*record) for record in records]
-            if self._net_of and (means := answer["overheads"].get(self._net_of[index])):
-                loads = [_without(median(means), load) for load in loads]
+    def add(self, process: Process) -> None:
+        for index, loads in enumerate(process.loads):
+            if overhead := self._overhead(index, process.overheads):
+                loads = [_without(overhead, load) for load in loads]
             self.loads[index] += loads
             self.process_us[index].append(1e6 * median(median(load.loop_means) for load in loads))
-        for runtime, means in answer["overheads"].items():
+        for runtime, means in process.overheads.items():
             self.overheads[runtime] += means
+        self.processes += 1
+
+    def add_sustained(self, index: int, points: Sequence[Point]) -> None:
+        calls = less_overhead([p.call for p in points], self._overhead(index, self.overheads))
+        self.sustained[index] = [(p.at, 1e6 * call) for p, call in zip(points, calls, strict=True)]
+
+    def _overhead(self, index: int, overheads: dict[str, list[float]]) -> float:
+        return median(overheads.get(self._net_of[index]) or [0.0]) if self._net_of else 0.0
 
     def settled(self, pairs: Iterable[tuple[int, int]]) -> bool:
         return all(compare(self.process_us[a], self.process_us[b]).settled for a, b in pairs)
 
 
-def _without(overhead: float, load: Load) -> Load:
-    def net(times: list[float]) -> list[float]:
-        return [max(time - overhead, LEAST_SHARE * time) for time in times]
+def less_overhead(times: Sequence[float], overhead: float) -> list[float]:
+    return [max(time - overhead, LEAST_SHARE * time) for time in times]
 
-    return load._replace(loop_means=net(load.loop_means), singles=net(load.singles))
+
+def _without(overhead: float, load: Load) -> Load:
+    means, singles = (less_overhead(times, overhead) for times in (load.loop_means, load.singles))
+    return load._replace(loop_means=means, singles=singles)
 
 
 def gather(
-    run_process: Callable[[int], dict[str, Any]],
-    models: int,
+    run_process: Callable[[int], Process],
+    samples: Samples,
     pairs: list[tuple[int, int]],
     max_seconds: float,
     advance: Advance,
     clock: Callable[[], float] = perf_counter,
-    net_of: Sequence[str] = (),
 ) -> Samples:
     """Stops on the intervals' widths, never on a verdict, which would favour lucky runs."""
-    samples, start, shown = Samples(models, net_of), clock(), 0.0
+    start, shown = clock(), 0.0
     while True:
         samples.add(run_process(samples.processes))
         count, used = samples.processes, (clock() - start) / max_seconds

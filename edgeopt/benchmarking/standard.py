@@ -8,14 +8,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from edgeopt.benchmarking.devices.base import Device
+from edgeopt.benchmarking.devices.local import LocalDevice
+from edgeopt.benchmarking.devices.lookup import connected
 from edgeopt.benchmarking.measure import Settings, measure
-from edgeopt.benchmarking.results import BenchResult, Candidate, Variant
+from edgeopt.benchmarking.results import BenchResult, Candidate, CutShort, Variant
 from edgeopt.data.loading import load_data
 from edgeopt.errors import EdgeoptError
 from edgeopt.progress import progress_bar
-from edgeopt.runtimes.compiler import find_compiler
 from edgeopt.training.recipe import ACTIVATIONS, Recipe, format_hidden
 
+FORMATS = ("tflite", "onnx", "c")
 RANDOM_FEATURES = 784
 CLASSES = 10
 SAMPLES = 256
@@ -36,23 +39,35 @@ def standard_comparison(hidden: str | Sequence[int] | None, settings: Settings) 
     else:
         x = load_data(settings.data).x_train
         x = x[generator.permutation(len(x))[:SAMPLES]].astype(np.float32)
-    with tempfile.TemporaryDirectory(prefix="edgeopt-") as scratch:
+    with connected(settings) as device, tempfile.TemporaryDirectory(prefix="edgeopt-") as scratch:
         files = export_forms(
             lambda activation: _network(replace(recipe, activation=activation), x),
             Path(scratch),
             x,
             "Building and exporting",
             settings.progress,
+            device,
         )
-        return compare_forms(files, recipe, settings)
+        return compare_forms(files, recipe, settings, device=device)
 
 
 def export_forms(
-    make_model: Callable[[str], Any], folder: Path, data: Any, title: str, progress: bool
+    make_model: Callable[[str], Any],
+    folder: Path,
+    data: Any,
+    title: str,
+    progress: bool,
+    device: Device | None = None,
 ) -> dict[Form, Path]:
     """Every form of the model that `make_model(activation)` gives, in the order of the results."""
     files: dict[Form, Path] = {}
-    formats = ["tflite", "onnx", *(["c"] if find_compiler() else [])]
+    device = device or LocalDevice(Settings())
+    formats = [format for format in FORMATS if not device.formats()[format]]
+    if not formats:
+        raise EdgeoptError(
+            f"{device.settings.device} runs no format. {' '.join(_left_out(device))}"
+        )
+    tuning: dict[str, Any] = {"target": device.c_target()} if "c" in formats else {}
     with progress_bar(title, len(ACTIVATIONS), enabled=progress) as advance:
         from edgeopt.exporting.pipeline import export
 
@@ -61,7 +76,7 @@ def export_forms(
             model = make_model(activation)
             for fused in False, True:
                 done = export(
-                    model, folder, formats=formats, fuse=fused, data=data, name=activation
+                    model, folder, formats=formats, fuse=fused, data=data, name=activation, **tuning
                 )
                 files |= {Form(file.format, activation, fused): file.path for file in done.files}
             advance(1, "")
@@ -73,6 +88,7 @@ def compare_forms(
     recipe: Recipe,
     settings: Settings,
     accuracy: Callable[[Path], float] | None = None,
+    device: Device | None = None,
 ) -> BenchResult:
     place = {form: index for index, form in enumerate(files)}
     unfused = {i: place[form._replace(fused=False)] for form, i in place.items() if form.fused}
@@ -82,26 +98,39 @@ def compare_forms(
         if form.activation != "relu"
     }
     candidates = [Candidate(path, path.name) for path in files.values()]
-    result = measure(candidates, settings, [*unfused.items(), *relu.items()])
-    timings = []
-    for form, i in place.items():
-        timing = result.results[i]
-        if not form.fused and timing.executed and not timing.executed.bn_ops_run:
-            raise EdgeoptError(
-                f"no BatchNorm is left running in {timing.model} on {timing.runtime} "
-                f"{result.versions[timing.runtime]}, so it is no baseline; try another version."
+
+    def arranged(result: BenchResult) -> BenchResult:
+        timings = []
+        for form, i in place.items():
+            timing = result.results[i]
+            if not form.fused and timing.executed and not timing.executed.bn_ops_run:
+                raise EdgeoptError(
+                    f"no BatchNorm is left running in {timing.model} on {timing.runtime} "
+                    f"{result.versions[timing.runtime]}, so it is no baseline; try another version."
+                )
+            variant = Variant(
+                activation=form.activation,
+                fused=form.fused,
+                accuracy=accuracy(files[form]) if accuracy else None,
+                fusing=timing.against(result.results[unfused[i]]) if i in unfused else None,
+                activation_cost=timing.against(result.results[relu[i]]) if i in relu else None,
             )
-        variant = Variant(
-            activation=form.activation,
-            fused=form.fused,
-            accuracy=accuracy(files[form]) if accuracy else None,
-            fusing=timing.against(result.results[unfused[i]]) if i in unfused else None,
-            activation_cost=timing.against(result.results[relu[i]]) if i in relu else None,
-        )
-        timings.append(replace(timing, variant=variant))
-    (shape,) = timings[0].input_shapes.values()
-    network = f"{'x'.join(map(str, shape[1:]))} inputs, hidden {format_hidden(recipe.hidden)}"
-    return replace(result, results=timings, network=network)
+            timings.append(replace(timing, variant=variant))
+        (shape,) = timings[0].input_shapes.values()
+        network = f"{'x'.join(map(str, shape[1:]))} inputs, hidden {format_hidden(recipe.hidden)}"
+        notes = [*(_left_out(device) if device else []), *result.notes]
+        return replace(result, results=timings, network=network, notes=notes)
+
+    try:
+        return arranged(measure(candidates, settings, [*unfused.items(), *relu.items()], device))
+    except CutShort as cut:
+        cut.result = arranged(cut.result)
+        raise
+
+
+def _left_out(device: Device) -> list[str]:
+    reasons = device.formats().items()
+    return [f"No {format}: {reason.rstrip('.')}." for format, reason in reasons if reason]
 
 
 def _network(recipe: Recipe, x: np.ndarray) -> Any:

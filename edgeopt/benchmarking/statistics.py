@@ -33,11 +33,29 @@ class Comparison(NamedTuple):
 def compare(times: Sequence[float], baseline: Sequence[float]) -> Comparison:
     """A paired t interval on the logarithm of the ratio. Each argument has one time a process."""
     logs = np.log(times) - np.log(baseline)
-    quantile = stdtrit(len(logs) - 1, (1 + CONFIDENCE) / 2)
-    centre, reach = logs.mean(), quantile * logs.std(ddof=1) / sqrt(len(logs))
+    return _comparison(logs.mean(), logs.std(ddof=1) / sqrt(len(logs)), len(logs) - 1)
+
+
+def compare_unpaired(times: Sequence[float], baseline: Sequence[float]) -> Comparison:
+    """Welch's interval, for times from separate runs."""
+    logs = np.log(times), np.log(baseline)
+    variances = [each.var(ddof=1) / len(each) for each in logs]
+    spread = sum(v**2 / (len(each) - 1) for v, each in zip(variances, logs, strict=True))
+    freedom = sum(variances) ** 2 / spread if spread else 1
+    return _comparison(logs[0].mean() - logs[1].mean(), sqrt(sum(variances)), freedom)
+
+
+def _comparison(centre: float, error: float, freedom: float) -> Comparison:
+    reach = stdtrit(freedom, (1 + CONFIDENCE) / 2) * error
     low, high = exp(centre - reach), exp(centre + reach)
     verdict = "faster" if high < 1 - MARGIN else "slower" if low > 1 + MARGIN else "same"
     return Comparison(exp(centre), (low, high), verdict)
+
+
+def ends(times: Sequence[float], share: float) -> tuple[float, float]:
+    """The medians of the first and of the last `share` of the times."""
+    count = max(1, round(share * len(times)))
+    return float(np.median(times[:count])), float(np.median(times[-count:]))
 
 
 def typical(times: Sequence[float]) -> float:

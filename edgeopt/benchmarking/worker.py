@@ -1,4 +1,4 @@
-"""The process that opens and times models: a JSON job on stdin, JSON lines on stdout.
+"""The process that opens and times models: a line of JSON on stdin, JSON lines on stdout.
 
 It needs only Python 3.9, NumPy and the runtimes of its files, so that a board can run it.
 """
@@ -10,28 +10,44 @@ import json
 import os
 import platform
 import sys
+from base64 import b64encode
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
+from io import BytesIO
 from pathlib import Path
 from time import perf_counter
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from edgeopt.benchmarking import machine
-from edgeopt.benchmarking.protocol import run_rounds, time_load
+from edgeopt.benchmarking.protocol import CHECKED_CALLS, run_rounds, sustain, time_load
 from edgeopt.errors import EdgeoptError, brief
 from edgeopt.runtimes.base import Feed, Runner
 from edgeopt.runtimes.timer import Timer
+
+if TYPE_CHECKING:
+    from edgeopt.runtimes.ort import OrtRunner
 
 Record = dict[str, Any]
 Open = Callable[[Record], tuple[Runner, float]]  # also gives the seconds that it took
 
 
+def probe(job: Record, open_model: Open) -> Record:
+    """For each format, why its runtime cannot be imported here, or None."""
+    missing: dict[str, str | None] = {}
+    for format, module in ("tflite", "litert"), ("onnx", "ort"):
+        try:
+            import_module(f"edgeopt.runtimes.{module}")
+            missing[format] = None
+        except Exception as error:  # one built for another NumPy fails in many ways
+            missing[format] = brief(error)
+    versions = {"python": platform.python_version(), "numpy": np.__version__}
+    return {"missing": missing, "versions": versions}
+
+
 def inspect_models(job: Record, open_model: Open) -> Record:
     """What the host must know before timing. Done here because a damaged file can crash."""
-    cores = machine.choose_cores(job["threads"])
     models = []
     for model in job["models"]:
         runner, _ = open_model(model)
@@ -46,21 +62,32 @@ def inspect_models(job: Record, open_model: Open) -> Record:
                 "native": runner.native,
                 "inputs": [(*spec[:2], np.dtype(spec.dtype).name) for spec in runner.inputs],
                 "quantization": runner.quantization(),
-                "executed": runner.executed(),
+                "outputs": _outputs(runner, model["feeds"]) if "feeds" in model else None,
+                "executed": None if "optimised" in model else runner.executed(),
             }
         )
-    versions = {"python": platform.python_version(), "numpy": np.__version__}
-    return {"models": models, "hardware": machine.describe(cores), "versions": versions}
+        if "optimised" in model:
+            cast("OrtRunner", runner).save_optimised(Path(model["optimised"]))
+    return {"models": models}
+
+
+def _outputs(runner: Runner, feeds: str) -> list[list[str]]:
+    def encoded(array: np.ndarray) -> str:
+        content = BytesIO()
+        np.save(content, array.astype(str) if array.dtype.hasobject else array)
+        return b64encode(content.getvalue()).decode()
+
+    calls = _read_feeds(feeds)[:CHECKED_CALLS]
+    return [[encoded(array) for array in runner._invoke(feed)] for feed in calls]
 
 
 def time_models(job: Record, open_model: Open) -> Record:
-    machine.pin(job["cores"])
     overheads = {}
     # This also keeps each runtime's import and set-up out of the load times.
     for runtime, model in {model["runtime"]: model for model in job["models"]}.items():
         timer = open_model(model)[0].overhead_timer()
         if timer is not None:
-            overheads[runtime] = time_load(timer, 0.0).loop_means
+            overheads[runtime] = time_load(timer, 0.0, job["pace"]).loop_means
 
     def load(model: Record, feeds: list[Feed]) -> tuple[Timer, float]:
         runner, seconds = open_model(model)
@@ -70,7 +97,14 @@ def time_models(job: Record, open_model: Open) -> Record:
 
     feeds = {path: _read_feeds(path) for path in {model["feeds"] for model in job["models"]}}
     loaders = [partial(load, model, feeds[model["feeds"]]) for model in job["models"]]
-    return {"loads": run_rounds(loaders, job["seconds"], job["seed"]), "overheads": overheads}
+    loads = run_rounds(loaders, job["seconds"], job["seed"], pace=job["pace"])
+    return {"loads": loads, "overheads": overheads}
+
+
+def sustain_model(job: Record, open_model: Open) -> Record:
+    (model,) = job["models"]
+    timer = open_model(model)[0].timer(_read_feeds(model["feeds"]))
+    return {"points": sustain(timer, job["seconds"], job["pace"])}
 
 
 def _read_feeds(path: str) -> list[Feed]:
@@ -81,7 +115,9 @@ def _read_feeds(path: str) -> list[Feed]:
 
 
 def main() -> None:
-    job = json.load(sys.stdin)
+    job = json.loads(sys.stdin.readline())
+    if job.get("cores"):  # before any model is loaded, so that its threads inherit them
+        os.sched_setaffinity(0, job["cores"])
     # Runtimes print; only our lines may reach the host.
     host = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
@@ -100,9 +136,14 @@ def main() -> None:
         return runner, perf_counter() - start
 
     gc.disable()  # a collection in the middle of a loop would be charged to the model
-    task = {"inspect": inspect_models, "time": time_models}[job["task"]]
+    tasks = {
+        "probe": probe,
+        "inspect": inspect_models,
+        "time": time_models,
+        "sustain": sustain_model,
+    }
     try:
-        send(result=task(job, open_model))
+        send(result=tasks[job["task"]](job, open_model))
     except EdgeoptError as error:
         send(refusal=str(error))
     except Exception as error:  # the runtimes' error classes share no narrower base

@@ -3,13 +3,15 @@
 import click
 
 from edgeopt.cli.bench import bench
+from edgeopt.cli.compare import compare
 from edgeopt.cli.demo import demo
+from edgeopt.cli.devices import devices
 from edgeopt.cli.export import fuse_export, inspect
 from edgeopt.cli.train import train
 
 
 @click.group(
-    commands=[demo, train, fuse_export, inspect, bench],
+    commands=[demo, train, fuse_export, inspect, bench, devices, compare],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="edgeopt")

@@ -24,6 +24,7 @@ class Outcome(NamedTuple):
 
     data: dict[str, Any]
     view: "RenderableType"
+    failure: str | None = None  # exits with 1, after the result is shown
 
 
 def shell(command: Callable[..., Outcome]) -> Callable[..., None]:
@@ -49,6 +50,8 @@ def shell(command: Callable[..., Outcome]) -> Callable[..., None]:
             # Users' layer and file names stay text, and piped tables are not squeezed.
             width = None if sys.stdout.isatty() else 160
             Console(markup=False, emoji=False, highlight=False, width=width).print(outcome.view)
+        if outcome.failure:
+            raise click.ClickException(outcome.failure)
 
     return run
 

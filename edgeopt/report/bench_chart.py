@@ -7,10 +7,9 @@ from matplotlib.figure import Figure
 
 from edgeopt.benchmarking.results import BenchResult, Timing
 from edgeopt.benchmarking.statistics import CONFIDENCE, Comparison
-from edgeopt.report.bench_words import ACTIVATION_NAMES, conditions, figure, short_names
+from edgeopt.report.bench_words import ACTIVATION_NAMES, clipped, conditions, figure, short_names
 
 _BLUE, _GREY = "#2a78b5", "#b4b9bf"
-_LONGEST_NAME = 40
 
 
 def draw_chart(result: BenchResult) -> Figure:
@@ -25,12 +24,9 @@ def draw_chart(result: BenchResult) -> Figure:
         places = range(len(result.results))
         comparisons = [None, *(timing.comparison for timing in result.results[1:])]
         _draw_bars(axes, places, result.results, comparisons, _BLUE, "median", 0.6)
-        names = [
-            name if len(name) <= _LONGEST_NAME else f"...{name[-_LONGEST_NAME:]}"
-            for name in short_names(result)
-        ]
+        names = [clipped(name) for name in short_names(result)]
         axes.set_yticks(places, names, parse_math=False)
-    reach = max(max(timing.median_us, timing.p90_us) for timing in result.results)
+    reach = max(max(timing.median_us, timing.p90_us or 0) for timing in result.results)
     for axes in chart.axes:
         axes.set_xlim(0, 1.05 * reach)
         axes.invert_yaxis()
@@ -39,7 +35,7 @@ def draw_chart(result: BenchResult) -> Figure:
     last.set_xlabel(f"µs a call (ratios are {ratios}, with {CONFIDENCE:.0%} intervals)")
     handles = dict(zip(*reversed(last.get_legend_handles_labels()), strict=True))
     chart.legend(handles.values(), handles, loc="outside lower center", ncols=3, frameon=False)
-    chart.suptitle(f"{title}\n{conditions(result)}", fontsize=11, parse_math=False)
+    chart.suptitle(f"{title}\n{conditions(result)}", fontsize=11, parse_math=False, wrap=True)
     return chart
 
 
@@ -73,7 +69,8 @@ def _draw_bars(
     height: float,
 ) -> None:
     axes.barh(places, [t.median_us for t in timings], height, color=colour, label=label)
-    axes.plot([t.p90_us for t in timings], places, "|", color="black", label="p90")
+    if marks := [(t.p90_us, at) for t, at in zip(timings, places, strict=True) if t.p90_us]:
+        axes.plot(*zip(*marks, strict=True), "|", color="black", label="p90")
     for place, timing, comparison in zip(places, timings, comparisons, strict=True):
         text = f"{figure(timing.median_us):\u2007>4} µs"  # padded with digit-wide spaces
         if comparison:

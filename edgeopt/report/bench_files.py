@@ -10,7 +10,7 @@ from typing import Any
 from edgeopt.benchmarking.results import BenchResult
 from edgeopt.files import refuse_overwrite, staging
 
-NAMES = ("bench.json", "bench.csv", "bench.png")
+NAMES = ("bench.json", "bench.csv", "bench.png", "sustain.png")
 
 
 def check_folder(folder: Path, inputs: Sequence[Path]) -> None:
@@ -24,20 +24,24 @@ def check_folder(folder: Path, inputs: Sequence[Path]) -> None:
 
 def save_results(result: BenchResult, folder: Path) -> BenchResult:
     from edgeopt.report.bench_chart import draw_chart
+    from edgeopt.report.sustain_chart import draw_sustained
 
-    result = replace(result, files=[folder / name for name in NAMES])
+    sustained = any(timing.sustained for timing in result.results)
+    result = replace(result, files=[folder / name for name in NAMES[: None if sustained else -1]])
     with staging(folder) as scratch:
-        as_json, as_csv, as_chart = written = [scratch / name for name in NAMES]
+        as_json, as_csv, as_chart, as_curves = (scratch / name for name in NAMES)
         as_json.write_text(json.dumps(result.to_dict(), indent=2, allow_nan=False) + "\n")
         _write_csv(result, as_csv)
         draw_chart(result).savefig(as_chart, dpi=150)
-        for path in written:
-            path.replace(folder / path.name)
+        if sustained:
+            draw_sustained(result).savefig(as_curves, dpi=150)
+        for path in result.files:
+            (scratch / path.name).replace(path)
     return result
 
 
 def _write_csv(result: BenchResult, path: Path) -> None:
-    rows = [_row(timing.to_dict()) for timing in result.results]
+    rows = [_row(timing.to_dict() | {"incomplete": result.incomplete}) for timing in result.results]
     with path.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
         writer = csv.DictWriter(file, rows[0])
         writer.writeheader()
@@ -49,7 +53,7 @@ def _row(record: dict[str, Any]) -> dict[str, Any]:
     for key, value in record.items():
         if key.endswith("_ci"):
             row[f"{key}_low"], row[f"{key}_high"] = value or (None, None)
-        elif key not in ("input_shapes", "process_us", "ops", "outside_delegate"):
+        elif key not in ("input_shapes", "process_us", "ops", "outside_delegate", "sustained"):
             # A spreadsheet would run text that starts like a formula.
             is_formula = isinstance(value, str) and value.startswith(tuple("=+-@\t\r"))
             row[key] = f"'{value}" if is_formula else value

@@ -49,13 +49,12 @@ def describe(path: Path) -> dict[str, Any]:
 def library_of(path: Path) -> bytes:
     """A shared library for the generated file. The latest few are remembered by content."""
     description, source = describe(path), path.with_suffix(".c")
-    count = len(description["inputs"]) + len(description["outputs"])
     settings = (sha256(source), compiler(), os.environ.get("CFLAGS"))
     remembered = _remembered(settings)
     if not remembered:
         with tempfile.TemporaryDirectory(prefix="edgeopt-") as scratch:
             harness, library = Path(scratch, "harness.c"), Path(scratch, "model" + _SUFFIX)
-            harness.write_text(_harness(description["prefix"], count))
+            harness.write_text(harness_text(description))
             try:
                 build_library([source, harness], library)
             except EdgeoptError as error:
@@ -69,7 +68,8 @@ def _remembered(_settings: object) -> list[bytes]:
     return []
 
 
-def _harness(prefix: str, count: int) -> str:
+def harness_text(description: dict[str, Any]) -> str:
+    prefix, count = description["prefix"], len(description["inputs"]) + len(description["outputs"])
     pointers = "void *, " * count
     arguments = "".join(f"port[{index}], " for index in range(count))
     return (

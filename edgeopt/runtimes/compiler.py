@@ -17,6 +17,7 @@ from pathlib import Path
 from edgeopt.errors import EdgeoptError, UnsupportedError
 
 NATIVE = "-mcpu=native" if platform.machine().lower() in ("aarch64", "arm64") else "-march=native"
+ZIG = (sys.executable, "-m", "ziglang", "cc")
 
 
 def find_compiler() -> tuple[str, ...] | None:
@@ -26,7 +27,7 @@ def find_compiler() -> tuple[str, ...] | None:
         return command if shutil.which(command[0]) else None
     if found := next(filter(shutil.which, ("cc", "gcc", "clang")), None):
         return (found,)
-    return (sys.executable, "-m", "ziglang", "cc") if find_spec("ziglang") else None
+    return ZIG if find_spec("ziglang") else None
 
 
 def compiler() -> tuple[str, ...]:
@@ -39,7 +40,7 @@ def compiler() -> tuple[str, ...]:
     return command
 
 
-def _run(command: Sequence[str | Path]) -> str:
+def run_compiler(command: Sequence[str | Path]) -> str:
     done = subprocess.run(command, input="", capture_output=True, text=True, errors="replace")
     if done.returncode:
         lines = done.stderr.strip().splitlines() or [f"exit status {done.returncode}"]
@@ -51,7 +52,7 @@ def _run(command: Sequence[str | Path]) -> str:
 @cache
 def native_macros(command: tuple[str, ...]) -> dict[str, str]:
     """What the compiler defines for this computer: its instruction sets, and its own version."""
-    listing = _run([*command, NATIVE, "-dM", "-E", "-x", "c", os.devnull])
+    listing = run_compiler([*command, NATIVE, "-dM", "-E", "-x", "c", os.devnull])
     return dict(re.findall(r"^#define (\w+) (.*)$", listing, re.MULTILINE))
 
 
@@ -59,4 +60,4 @@ def build_library(sources: Sequence[Path], library: Path) -> None:
     """$CFLAGS replaces the flag that selects this computer's instruction sets."""
     flags = shlex.split(os.environ.get("CFLAGS", NATIVE))
     files = [source.absolute() for source in sources]  # so that no name reads as an option
-    _run([*compiler(), "-O2", *flags, "-shared", "-fPIC", *files, "-o", library])
+    run_compiler([*compiler(), "-O2", *flags, "-shared", "-fPIC", *files, "-o", library])

@@ -1,20 +1,32 @@
-"""TFLite files, run by LiteRT."""
+"""TFLite files, run by LiteRT or, on a board that has only that, by tflite-runtime."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import ai_edge_litert
 import numpy as np
-from ai_edge_litert.interpreter import Interpreter
 
 from edgeopt.errors import EdgeoptError, brief
 from edgeopt.runtimes import litert_ops
 from edgeopt.runtimes.base import Feed, Runner, Spec
 from edgeopt.runtimes.ops import Executed
 from edgeopt.runtimes.timer import PythonTimer, Timer
+
+try:
+    from ai_edge_litert import __version__
+    from ai_edge_litert.interpreter import Interpreter
+
+    _RUNTIME = "LiteRT"
+except ImportError:
+    if not find_spec("tflite_runtime"):
+        raise
+    from tflite_runtime import __version__
+    from tflite_runtime.interpreter import Interpreter
+
+    _RUNTIME = "tflite-runtime"
 
 # A model with no ops, whose one float of input is its output.
 IDLE_MODEL = bytes.fromhex(
@@ -26,8 +38,8 @@ IDLE_MODEL = bytes.fromhex(
 
 
 class LiteRTRunner(Runner):
-    runtime = "LiteRT"
-    version = ai_edge_litert.__version__
+    runtime = _RUNTIME
+    version = __version__
 
     def __init__(self, path: Path | bytes, threads: int = 1) -> None:
         self._source = path
@@ -46,7 +58,7 @@ class LiteRTRunner(Runner):
         except (ValueError, RuntimeError) as error:
             what = "the model" if isinstance(path, bytes) else path
             raise EdgeoptError(
-                f"LiteRT cannot load {what}, which may be truncated or damaged: {brief(error)}"
+                f"{_RUNTIME} cannot load {what}, which may be truncated or damaged: {brief(error)}"
             ) from error
         outputs = self.interpreter.get_output_details()
         self.outputs = [_spec(details) for details in outputs]

@@ -66,8 +66,12 @@ class OrtRunner(Runner):
 
         with tempfile.TemporaryDirectory() as folder:
             optimised = Path(folder, "optimised.onnx")
-            self._open(save_as=str(optimised))
+            self.save_optimised(optimised)
             return ort_ops.executed(self._model, optimised, self._marked_unfused())
+
+    def save_optimised(self, path: Path) -> None:
+        """The graph that really runs. Unlike `executed`, this does without the onnx package."""
+        self._open(save_as=str(path))
 
     def _marked_unfused(self) -> bool:
         return "edgeopt.unfused" in self.session.get_modelmeta().custom_metadata_map

@@ -8,7 +8,9 @@ import scipy.stats
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from edgeopt.benchmarking.sampling import FEWEST_PROCESSES, USUAL_PROCESSES, gather
+from edgeopt.benchmarking.devices.base import Process
+from edgeopt.benchmarking.protocol import Load
+from edgeopt.benchmarking.sampling import FEWEST_PROCESSES, USUAL_PROCESSES, Samples, gather
 from edgeopt.benchmarking.statistics import compare, typical
 
 TIMES = st.floats(0.1, 1e6)
@@ -51,9 +53,9 @@ def simulate(ratio, placement, seed, max_seconds=20):
 
     def run_process(_):
         times = generator.uniform(1, 2) * generator.lognormal(0, placement, 2) * [1, ratio]
-        return {"loads": [[(0, 0, True, [time], [time])] for time in times], "overheads": {}}
+        return Process([[Load(0, 0, True, [time], [time])] for time in times], {})
 
-    return gather(run_process, 2, [(1, 0)], max_seconds, lambda *_: None, count().__next__)
+    return gather(run_process, Samples(2), [(1, 0)], max_seconds, lambda *_: None, count().__next__)
 
 
 @pytest.mark.parametrize(("ratio", "verdict"), [(1, "same"), (1.1, "slower")])

@@ -48,7 +48,7 @@ class Model:
     feeds_file: Path  # the same as an .npz; one file serves all models whose inputs are alike
     opener: str
     options: dict[str, Any]  # for the opener; `keep_bn` asks that BatchNorm is not folded
-    on_host: Opened  # without outputs
+    on_host: Opened  # with outputs, unless the device is this computer
 
 
 class Plan(NamedTuple):

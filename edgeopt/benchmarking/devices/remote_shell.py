@@ -1,0 +1,119 @@
+"""One `sh` on another machine, kept for a whole run, in a scratch folder that ends with it.
+
+One connection means one password prompt, and no handshake between timings. The shell removes
+the folder when its input ends, so it cleans up after a pulled cable by itself.
+"""
+
+import secrets
+import shlex
+import subprocess
+from base64 import b64decode
+from collections import defaultdict, deque
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from edgeopt.benchmarking.devices.channel import Channel
+from edgeopt.errors import EdgeoptError, brief
+
+CLEAN_UP_SECONDS = 10
+_SET_UP = (
+    'scratch=$(mktemp -d "${TMPDIR:-%s}/edgeopt-XXXXXX") && cd "$scratch" && '
+    """trap 'cd /; rm -rf "$scratch"' EXIT && trap exit HUP INT PIPE TERM && pwd"""
+)
+# Leaves the program's process id where a second connection can find it, to end a hang.
+_RECORDED = """sh -c 'echo $$ >pid; exec "$@"' sh"""
+
+
+class RemoteShell:
+    def __init__(self, name: str, command: Sequence[str], timeout: float, advice: str) -> None:
+        """`command` gives a `sh` that reads its standard input. `advice` follows a lost link."""
+        self.name, self._timeout, self._advice = name, timeout, advice
+        self._channel = Channel(command, name)
+        self._mark = f"edgeopt-{secrets.token_hex(8)}"
+        self._recent: deque[str] = deque(maxlen=3)
+        self.folder = ""
+        self.busy = False
+        self.status = 0
+
+    def enter_scratch(self, parent: str) -> None:
+        self.run(":")  # reads past whatever a login script prints
+        self.folder = self.check(_SET_UP % parent, "make a scratch folder")[-1]
+
+    def _begin(self, script: str) -> None:
+        # On one line, so that the shell has read it all before anything else reads the input.
+        self.busy = True
+        self._recent.clear()
+        self.send(f"{{ {script}; }} 2>&1; printf '\\n{self._mark} %s\\n' $?")
+
+    def launch(self, program: str) -> None:
+        """Starts a program that `send` talks to, and whose output `lines` gives."""
+        self._begin(f'{_RECORDED} {program}; status=$?; rm -f pid; (exit "$status")')
+
+    def send(self, line: str) -> None:
+        self._channel.send(f"{line}\n".encode())
+
+    def lines(self, silence: float = 0.0) -> Iterator[str]:
+        """The running command's output. Sets `status` at its end."""
+        for line in self._channel.lines(self._timeout + silence):
+            if line.startswith(self._mark):
+                self.busy, self.status = False, int(line.split()[1])
+                return
+            self._recent.append(line)
+            yield line
+        _, log = self._channel.close(grace=2)
+        if any("No space left" in line or "quota" in line for line in self._recent):
+            raise self.failure("take the files")
+        cause = brief(Exception(" ".join(log[-2:] or self._recent) or "the connection closed"))
+        what = "lost the connection to" if self.folder else "cannot reach"
+        raise EdgeoptError(f"{what} {self.name} ({cause}); {self._advice}.")
+
+    @property
+    def last_words(self) -> list[str]:
+        return list(self._recent)
+
+    def run(self, script: str) -> list[str]:
+        self._begin(f"{{ {script}; }} </dev/null")
+        return list(self.lines())
+
+    def check(self, script: str, purpose: str) -> list[str]:
+        output = self.run(script)
+        if self.status:
+            raise self.failure(purpose)
+        return output
+
+    def failure(self, purpose: str, words: str = "") -> EdgeoptError:
+        words = brief(Exception(words or " ".join(self._recent) or f"exit code {self.status}"))
+        full = "No space left" in words or "quota" in words
+        advice = "free some space there" if full else "check the device and try again"
+        return EdgeoptError(f"{self.name} could not {purpose} ({words}); {advice}.")
+
+    def put(self, source: Path, name: str) -> None:
+        content = source.read_bytes()
+        # After a failure the shell must end, or it would read the rest of the file as commands.
+        self._begin(f"echo ready; head -c {len(content)} >{shlex.quote(name)} || exit")
+        output = self.lines()
+        next(output)
+        self._channel.send(content)
+        list(output)
+
+    def get(self, name: str) -> bytes:
+        return b64decode("".join(self.check(f"base64 <{shlex.quote(name)}", "return a result")))
+
+    def read(self, patterns: Sequence[str]) -> dict[str, str]:
+        files: dict[str, str] = defaultdict(str)
+        for line in self.run(f"grep -H . {' '.join(patterns)} 2>/dev/null"):
+            path, _, text = line.partition(":")
+            files[path] += f"{text}\n"
+        return dict(files)
+
+    def close(self, second_shell: Sequence[str]) -> None:
+        """If this shell cannot be seen to clean up, `second_shell` does it."""
+        status, _ = self._channel.close(grace=0 if self.busy else CLEAN_UP_SECONDS)
+        if self.folder and (self.busy or status):
+            folder = shlex.quote(self.folder)
+            script = f'kill -9 "$(cat {folder}/pid)"; rm -rf {folder}\n'.encode()
+            with suppress(subprocess.TimeoutExpired):
+                subprocess.run(
+                    second_shell, input=script, capture_output=True, timeout=CLEAN_UP_SECONDS
+                )

@@ -1,0 +1,74 @@
+"""Reads back what `compare` needs from a bench.json."""
+
+import json
+from math import inf
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from edgeopt.benchmarking.results import FORMAT_VERSION
+from edgeopt.errors import EdgeoptError
+
+
+class SavedTiming(NamedTuple):
+    model: str
+    process_us: list[float]
+    overhead_us: float
+
+
+class SavedRun(NamedTuple):
+    file: str
+    device: str
+    conditions: dict[str, str]  # what makes times differ, other than the models
+    overhead_removed: bool
+    incomplete: str | None
+    results: list[SavedTiming]
+
+
+def read_run(given: Path) -> SavedRun:
+    path = given / "bench.json" if given.is_dir() else given
+    if not path.is_file():
+        raise EdgeoptError(f"{path} does not exist; give a bench.json from `edgeopt bench`.")
+    try:
+        record = json.loads(path.read_bytes())
+        if _of(int, record["format_version"]) > FORMAT_VERSION:
+            raise EdgeoptError(f"{path} is from a newer edgeopt; upgrade to compare it.")
+        return _run(str(given), record)
+    except (ValueError, TypeError, KeyError, RecursionError, OverflowError) as error:
+        raise EdgeoptError(
+            f"{path} is damaged, or not from `edgeopt bench`; run the benchmark again."
+        ) from error
+
+
+def _run(file: str, record: Any) -> SavedRun:
+    conditions = {
+        "processor": _of(str, record["hardware"]["cpu"]),
+        "threads": str(_of(int, record["threads"])),
+        "pace": f"{record['pace_ms']:g} ms" if record["pace_ms"] else "none",
+        "inputs": _of(str, record["inputs"]),
+        "network": _of(str | None, record["network"]) or "files",
+    }
+    results = [_timing(each) for each in record["results"]]
+    if not results:
+        raise ValueError("no results")
+    return SavedRun(
+        file,
+        _of(str, record["device"]),
+        conditions,
+        _of(bool, record["overhead_removed"]),
+        _of(str | None, record["incomplete"]),
+        results,
+    )
+
+
+def _timing(record: Any) -> SavedTiming:
+    times = [float(_of(int | float, time)) for time in record["process_us"]]
+    overhead = float(_of(int | float | None, record["overhead_us"]) or 0)
+    if len(times) < 2 or not all(1e-9 < time < 1e12 for time in times) or not 0 <= overhead < inf:
+        raise ValueError("impossible times")
+    return SavedTiming(_of(str, record["model"]), times, overhead)
+
+
+def _of(kind: Any, value: Any) -> Any:
+    if not isinstance(value, kind):
+        raise TypeError(value)
+    return value
