@@ -11,6 +11,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import edgeopt
+from edgeopt.benchmarking import sampling
 from edgeopt.benchmarking.devices.browser import link
 
 RUNTIME_DIR = Path(__file__).parents[2] / "build" / "web-runtimes"
@@ -45,6 +46,7 @@ def benchmark(files, **options):
     options = {"runtime_dir": RUNTIME_DIR, "max_seconds": 0.01, "timeout": 60, **options}
     with (
         patch.object(link, "announce", lambda address, for_phone: links.put(address)),
+        patch.object(sampling, "FEWEST_PROCESSES", 2),
         ThreadPoolExecutor(1) as pool,
     ):
         run = pool.submit(edgeopt.bench, files, device="browser", **options)

@@ -18,7 +18,7 @@ from edgeopt.runtimes.base import Spec
 LOOP_TICKS = 50  # of the browser's clock, so that its rounding is at most 2% of a loop
 SINGLE_CALL_TICKS = 10  # a shorter call cannot be timed alone
 COMPILE_SECONDS = 0.03  # that each model runs untimed in a new worker
-_DELEGATION = {True: "all ops in XNNPACK", False: "some ops outside XNNPACK", None: None}
+_DELEGATION = {True: "XNNPACK, all ops", False: "XNNPACK, in part", None: None}
 
 
 class BrowserDevice(Device):

@@ -45,7 +45,7 @@ async function startOrt(files, threads) {
     const session = await InferenceSession.create(bytes, {
       executionProviders: ["wasm"],
       enableProfiling: profile,
-      extra: { optimization: { disable_specified_optimizers: disabledRewrites.join(",") } },
+      extra: { optimization: { disable_specified_optimizers: disabledRewrites.join(";") } },
     });
     return {
       async call(feed) {
