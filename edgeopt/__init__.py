@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from edgeopt.exporting.inspection import inspect
     from edgeopt.exporting.pipeline import export, fuse
     from edgeopt.runtimes.loading import load
+    from edgeopt.studying.run import study
+    from edgeopt.training.diagnosis.run import diagnose
     from edgeopt.training.run import train
 
 __all__ = [

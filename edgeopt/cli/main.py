@@ -6,12 +6,14 @@ from edgeopt.cli.bench import bench
 from edgeopt.cli.compare import compare
 from edgeopt.cli.demo import demo
 from edgeopt.cli.devices import devices
+from edgeopt.cli.diagnose import diagnose
 from edgeopt.cli.export import fuse_export, inspect
+from edgeopt.cli.study import study
 from edgeopt.cli.train import train
 
 
 @click.group(
-    commands=[demo, train, fuse_export, inspect, bench, devices, compare],
+    commands=[demo, train, diagnose, study, fuse_export, inspect, bench, devices, compare],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="edgeopt")

@@ -1,0 +1,92 @@
+"""Wording that a study's table, page and reason share."""
+
+from edgeopt.report.bench_words import ACTIVATION_NAMES, figure
+from edgeopt.studying.budget import Budget, Cost
+from edgeopt.studying.choice import Choice
+from edgeopt.studying.results import Entry, Shipment, StudyResult
+
+FORMAT_NAMES = {"c": "C", "tflite": "TFLite", "onnx": "ONNX"}
+METRIC_NAMES = {"accuracy": "Accuracy", "rmse": "RMSE"}
+BN_NAMES = {"none": "no BN", "before": "BN before", "after": "BN after"}
+
+
+def activation_name(activation: str) -> str:
+    return {**ACTIVATION_NAMES, "prelu": "PReLU", "rrelu": "RReLU"}.get(activation, activation)
+
+
+def title_of(entry: Entry) -> str:
+    return f"{entry.hidden} {activation_name(entry.activation)}, {BN_NAMES[entry.bn]}"
+
+
+def score_words(score: float, metric: str) -> str:
+    if metric == "accuracy":
+        return f"{score:.1%}"
+    return figure(score) if score >= 1 else f"{score:#.3g}"
+
+
+def deviation_words(entry: Entry, metric: str) -> str:
+    return f"±{score_words(entry.deviation, metric).removesuffix('%')}"
+
+
+def kilobytes(size: int | None) -> str:
+    return "" if size is None else figure(size / 1000)
+
+
+def amounts(of: Budget | Cost, budget: Budget) -> str:
+    """Those of a budget's or a cost's three figures that `budget` limits."""
+    words = (
+        budget.latency_us and f"{of.latency_us:,.4g} µs",
+        budget.flash_bytes and f"{of.flash_bytes:,} bytes of flash",
+        budget.ram_bytes and f"{of.ram_bytes:,} bytes of RAM",
+    )
+    return " and ".join(each for each in words if isinstance(each, str))
+
+
+def standing(entry: Entry, result: StudyResult) -> str:
+    if entry.failure:
+        return "failed"
+    if entry == result.recommended:
+        return "recommended"
+    if not entry.within_budget:
+        return "nearest" if entry == result.nearest else "over budget"
+    if entry.p_value is None:
+        return "best score"
+    return "as good" if entry.tied else "worse"
+
+
+def reason_for(choice: Choice, metric: str, budget: Budget, format: str) -> str:
+    def scored(entry: Entry) -> str:
+        score = score_words(entry.score, metric)
+        score = f"{score} accuracy" if metric == "accuracy" else f"an RMSE of {score}"
+        return f"{score} at {figure(entry.latency_us)} µs"
+
+    limits, winner, leader = amounts(budget, budget), choice.recommended, choice.leader
+    if not (winner and leader):
+        assert choice.nearest and choice.nearest.cost
+        return (
+            f"No candidate fits {limits} as {FORMAT_NAMES[format]}. The nearest is "
+            f"{title_of(choice.nearest)}, which takes {amounts(choice.nearest.cost, budget)}; "
+            "raise the budget, or try smaller layers with --hidden."
+        )
+    opening = f"It has {scored(winner)} as {FORMAT_NAMES[format]}"
+    within = f" within {limits}" if limits else ""
+    if winner is leader:
+        return f"{opening}: the best score{within}, and none that is as good is clearly faster."
+    return (
+        f"{opening}. The best score{within} is that of {title_of(leader)}, {scored(leader)}, but "
+        f"the folds cannot tell the two apart (p = {winner.p_value:.2f}), so the faster is chosen."
+    )
+
+
+def retrained_words(shipment: Shipment, metric: str) -> str:
+    scores = {"validation": shipment.validation_score, "test": shipment.test_score}
+    words = (
+        f"{score_words(s, metric)} on the {k} rows" for k, s in scores.items() if s is not None
+    )
+    return f"Trained again, its {'RMSE' if metric == 'rmse' else metric} is {' and '.join(words)}."
+
+
+def size_words(format: str) -> str:
+    if format == "c":
+        return "Flash is the C file's constants, without its code; RAM is its working memory."
+    return "Flash is the file's size, without the runtime."

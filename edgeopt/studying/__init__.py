@@ -1,0 +1,1 @@
+"""The search over recipes for the best model within a budget."""

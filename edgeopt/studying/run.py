@@ -1,0 +1,189 @@
+"""`edgeopt.study`: cross-validate, then time, then choose, ship and report."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import fields, replace
+from os import PathLike
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from edgeopt.benchmarking.results import BenchResult
+from edgeopt.benchmarking.settings import Settings
+from edgeopt.data.loading import Source, source_path
+from edgeopt.errors import EdgeoptError, UsageError
+from edgeopt.files import atomic, refuse_overwrite
+from edgeopt.report.bench_files import check_folder
+from edgeopt.report.bench_words import conditions, figure
+from edgeopt.report.study_words import reason_for, title_of
+from edgeopt.studying import shipping
+from edgeopt.studying.budget import Budget
+from edgeopt.studying.candidates import Words, candidate_recipes, name_of
+from edgeopt.studying.choice import choose
+from edgeopt.studying.results import Entry, StudyResult
+from edgeopt.studying.timing import Rig, Timings, eligible_formats
+from edgeopt.studying.trials import Trial, cross_validate, require_folds
+from edgeopt.studying.workers import Workers
+from edgeopt.training.notes import task_notes
+from edgeopt.training.recipe import Recipe, format_hidden, read_recipe
+from edgeopt.training.run import _require_trainable_size
+from edgeopt.training.task import Task, load_task
+
+_PAGE, _RECORD, _TRIALS = "study.html", "study.json", "trials"
+_SAMPLES = 256
+_BENCH_OPTIONS = {field.name for field in fields(Settings)} - {"data", "progress"}
+
+
+def study(
+    recipe: Recipe | str | PathLike[str] | None = None,
+    *,
+    output: str | PathLike[str],
+    data: Source | None = None,
+    budget_us: float | None = None,
+    budget_flash: int | str | None = None,
+    budget_ram: int | str | None = None,
+    activations: Words = None,
+    bn: Words = None,
+    hidden: str | Sequence[Any] | None = None,
+    folds: int = 5,
+    format: str | None = None,
+    c_target: str | None = None,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    progress: bool = False,
+    **settings: Any,
+) -> StudyResult:
+    """Finds the best network within the budgets, and leaves its exports and a page in `output`.
+
+    `settings` are fields of `Recipe`, which all candidates share, and options of `bench` such as
+    `device`. The same call after an interruption runs only the trials that are missing.
+    """
+    given = {key: value for key, value in settings.items() if value is not None}
+    bench_options = {key: given.pop(key) for key in _BENCH_OPTIONS & set(given)}
+    device = Settings(**bench_options).device
+    recipe_path = Path(recipe).expanduser() if isinstance(recipe, str | PathLike) else None
+    base = read_recipe(recipe_path) if recipe_path else recipe or Recipe()
+    if not isinstance(base, Recipe):
+        raise UsageError("the first argument is a Recipe or a TOML path; pass samples as data=.")
+    activations = given.pop("activation", activations)
+    recipes = candidate_recipes(base.overridden(given), activations, bn, hidden)
+    budget, workers = Budget.of(budget_us, budget_flash, budget_ram), Workers(jobs, scheduler)
+    formats = eligible_formats(format, budget)
+    require_folds(folds)
+    source, folder = base.data if data is None else data, Path(output).expanduser()
+    check_folder(folder, [])
+    for name in (_PAGE, _RECORD, *shipping.NAMES):
+        refuse_overwrite(folder / name, filter(None, (recipe_path, source_path(source))))
+
+    task = load_task(recipes[0], source)
+    for each in recipes:
+        _require_trainable_size(each, task)
+    samples = task.train.x[np.random.default_rng(0).permutation(len(task.train.x))[:_SAMPLES]]
+    tuning = c_target or ("host" if device == "local" else "generic")
+    rig, notes = Rig(samples, tuning, bench_options, progress), task_notes(task)
+    format = formats[0]
+    # Ahead of the training, so that a device that is out of reach costs no time.
+    if len(formats) > 1 or device != "local":
+        from edgeopt.training.network import network_for
+
+        format, format_notes = rig.fastest_format(network_for(recipes[0], task), formats)
+        notes += format_notes
+
+    trials = cross_validate(recipes, task, folds, folder / _TRIALS, workers, progress)
+    if not trials.models:
+        raise EdgeoptError(
+            f"every candidate diverged; lower --lr (now {recipes[0].learning_rate:g}) tenfold, "
+            "or run `edgeopt diagnose` on the recipe."
+        )
+    timings = rig.time(trials.models, format)  # no worker is left by now
+    named = {name_of(each): each for each in recipes}
+
+    def is_faster(first: Entry, second: Entry) -> bool:
+        one, other = (timings.by_recipe[named[entry.name]].fused for entry in (first, second))
+        return one.against(other).verdict == "faster"
+
+    entries = [_entry(each, trials.by_recipe[each], timings) for each in recipes]
+    choice = choose(entries, task.metric, budget, is_faster)
+    notes += [f"{title_of(entry)}: {entry.failure}" for entry in entries if entry.failure]
+    notes += timings.run.notes
+    shipment = None
+    if winner := choice.recommended:
+        shipment, more = shipping.ship(named[winner.name], task, _address(source), rig, folder)
+        notes += more
+    elif (folder / shipping.NAMES[0]).exists():
+        notes.append("The best.* files in this folder are from an earlier study, not this one.")
+    result = StudyResult(
+        data=task.name,
+        metric=task.metric,
+        rows=len(task.train.x) + len(task.validation.x),
+        folds=folds,
+        training=_training_words(recipes[0], task),
+        budget=budget,
+        format=format,
+        device=device,
+        conditions=_conditions(timings.run),
+        candidates=choice.entries,
+        recommended=choice.recommended,
+        nearest=choice.nearest,
+        reason=reason_for(choice, task.metric, budget, format),
+        shipment=shipment,
+        trials_run=trials.run,
+        trials_reused=trials.reused,
+        notes=list(dict.fromkeys(notes)),
+    )
+    return _saved(result, folder)
+
+
+def _entry(recipe: Recipe, trials: list[Trial], timings: Timings) -> Entry:
+    entry = Entry(name_of(recipe), recipe.activation, recipe.bn, format_hidden(recipe.hidden))
+    scores = [trial.score for trial in trials if trial.score is not None]
+    if recipe not in timings.by_recipe:
+        diverged = f"it diverged in {len(trials) - len(scores)} of {len(trials)} folds."
+        return replace(entry, failure=timings.failures.get(recipe, diverged))
+    cost, fused, unfused = timings.by_recipe[recipe]
+    return replace(
+        entry,
+        fold_scores=scores,
+        train_losses=_mean_curve([trial.train_losses for trial in trials]),
+        validation_losses=_mean_curve([trial.validation_losses for trial in trials]),
+        cost=cost,
+        unfused_us=unfused.median_us,
+        fusing=fused.against(unfused),
+    )
+
+
+def _mean_curve(curves: list[list[float]]) -> list[float]:
+    """Up to the epoch at which the first fold stopped early."""
+    return [fmean(losses) for losses in zip(*curves, strict=False)]
+
+
+def _address(source: Source) -> str | None:
+    if path := source_path(source):
+        return str(path.absolute())
+    return source if isinstance(source, str) else None
+
+
+def _training_words(recipe: Recipe, task: Task) -> str:
+    target = f" of {task.target}" if task.target else ""
+    return (
+        f"{task.kind}{target} from {task.train.x[0].size:,} inputs; {recipe.optimizer} at "
+        f"{recipe.learning_rate:g}, batch {recipe.batch_size}, {recipe.epochs} epochs"
+    )
+
+
+def _conditions(run: BenchResult) -> str:
+    overhead = not run.overhead_removed and run.results[0].overhead_us
+    included = f"; times include {figure(overhead)} µs of call overhead" if overhead else ""
+    return conditions(replace(run, inputs="real")) + included
+
+
+def _saved(result: StudyResult, folder: Path) -> StudyResult:
+    from edgeopt.report.study_page import render_page
+
+    result = replace(result, page=folder / _PAGE)
+    with atomic(folder / _RECORD) as record, atomic(folder / _PAGE) as page:
+        record.write_text(json.dumps(result.to_dict(), indent=2, allow_nan=False) + "\n")
+        page.write_text(render_page(result), encoding="utf-8")
+    return result

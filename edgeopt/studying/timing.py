@@ -1,0 +1,118 @@
+"""Exports the candidates and times them on the device."""
+
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from edgeopt.benchmarking.results import BenchResult, Candidate, Timing
+from edgeopt.benchmarking.run import bench
+from edgeopt.errors import EdgeoptError, UsageError, VerificationError
+from edgeopt.exporting.pipeline import export
+from edgeopt.exporting.results import ExportResult
+from edgeopt.progress import progress_bar
+from edgeopt.runtimes.compiler import find_compiler
+from edgeopt.studying.budget import Budget, Cost
+from edgeopt.studying.candidates import name_of
+from edgeopt.training.recipe import Recipe
+
+FORMATS = ("tflite", "onnx", "c")
+_PILOT_SECONDS = 3
+
+
+class Timed(NamedTuple):
+    cost: Cost
+    fused: Timing
+    unfused: Timing
+
+
+class Timings(NamedTuple):
+    by_recipe: dict[Recipe, Timed]
+    failures: dict[Recipe, str]
+    run: BenchResult
+
+
+def writable_formats() -> list[str]:
+    return [format for format in FORMATS if format != "c" or find_compiler()]
+
+
+def eligible_formats(asked: str | None, budget: Budget) -> list[str]:
+    if asked not in (None, *FORMATS):
+        raise UsageError(f"--format takes one of {', '.join(FORMATS)}, not {asked!r}.")
+    if budget.ram_bytes and asked not in (None, "c"):
+        raise UsageError(f"--budget-ram is known only for C, not {asked}; use --format c.")
+    return ["c"] if budget.ram_bytes else [asked] if asked else writable_formats()
+
+
+@dataclass(frozen=True, eq=False)
+class Rig:
+    """How every file of one study is exported and timed. `options` are those of `bench`."""
+
+    samples: np.ndarray
+    c_target: str
+    options: dict[str, Any]
+    progress: bool
+
+    def export(self, model: Any, folder: Path, formats: Sequence[str], **more: Any) -> ExportResult:
+        target = self.c_target if "c" in formats else "host"
+        return export(model, folder, formats=formats, data=self.samples, target=target, **more)
+
+    def fastest_format(self, model: Any, formats: Sequence[str]) -> tuple[str, list[str]]:
+        """For `model`, of those that the device runs; and notes on how that was settled."""
+        notes, options = [], self.options | {"max_seconds": _PILOT_SECONDS}
+        with tempfile.TemporaryDirectory(prefix="edgeopt-") as scratch:
+            written = self.export(model, Path(scratch), formats, name="pilot").files
+            files = {file.format: Candidate(file.path, file.path.name) for file in written}
+            while True:
+                try:
+                    run = bench(list(files.values()), data=self.samples, **options)
+                    break
+                except EdgeoptError as error:  # a device's refusal names the file
+                    refused = [each for each, file in files.items() if file.name in str(error)]
+                    if len(refused) != 1 or len(files) == 1:
+                        raise
+                    notes.append(f"Left out {refused[0]}: {error}")
+                    del files[refused[0]]
+        times = dict(zip(files, (timing.median_us for timing in run.results), strict=True))
+        if len(times) > 1:
+            listing = ", ".join(f"{us:.3g} µs as {format}" for format, us in times.items())
+            notes.append(
+                f"The format is the fastest for the first candidate, untrained: {listing}."
+            )
+        return min(times, key=times.__getitem__), notes
+
+    def time(self, models: Mapping[Recipe, Path], format: str) -> Timings:
+        """All files share one run, so that any two can be compared process by process."""
+        exported, failures = {}, {}
+        with tempfile.TemporaryDirectory(prefix="edgeopt-") as scratch:
+            with progress_bar("Exporting", len(models), enabled=self.progress) as advance:
+                for number, (recipe, model) in enumerate(models.items()):
+                    folder = Path(scratch, str(number))
+                    try:
+                        exported[recipe] = [
+                            self.export(model, folder, [format], fuse=fuse, name="model")[format]
+                            for fuse in (True, False)
+                        ]
+                    except VerificationError as error:
+                        failures[recipe] = f"its export failed: {error}"
+                    advance(1, name_of(recipe))
+            if not exported:
+                raise EdgeoptError(f"no candidate can be timed; {next(iter(failures.values()))}")
+            files = [
+                Candidate(file.path, name_of(recipe) + suffix)
+                for recipe, pair in exported.items()
+                for file, suffix in zip(pair, ("", "_unfused"), strict=True)
+            ]
+            run = bench(files, data=self.samples, progress=self.progress, **self.options)
+        timed, results = {}, iter(run.results)
+        for (recipe, (file, _)), fused, unfused in zip(
+            exported.items(), results, results, strict=True
+        ):
+            memory = file.memory or {}
+            flash = memory.get("flash_bytes", file.bytes)
+            cost = Cost(fused.median_us, flash, memory.get("ram_bytes"))
+            timed[recipe] = Timed(cost, fused, unfused)
+        return Timings(timed, failures, run)

@@ -1,0 +1,1 @@
+"""Why a network trains badly, and what to change."""

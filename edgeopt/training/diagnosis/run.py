@@ -1,0 +1,84 @@
+"""`edgeopt.diagnose`: check the call, and only then load TensorFlow and measure."""
+
+import json
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from edgeopt.data.card import attach_card, card_of
+from edgeopt.data.loading import Source, source_path
+from edgeopt.errors import UsageError
+from edgeopt.files import atomic, refuse_overwrite
+from edgeopt.formats.keras.loading import CustomObjects, deep_recursion, load_keras
+from edgeopt.progress import progress_bar
+from edgeopt.report.bench_files import check_folder
+from edgeopt.training.diagnosis.results import Diagnosis
+from edgeopt.training.recipe import Recipe, read_recipe
+from edgeopt.training.run import _require_trainable_size
+from edgeopt.training.task import load_task
+
+_NAMES = ("diagnosis.json", "diagnosis.png")
+_DATA_SETTINGS = ("target", "task", "drop", "keep", "group", "split", "image_size")
+
+
+def diagnose(
+    model: Any,
+    *,
+    data: Source | None = None,
+    gradcheck: bool = False,
+    output: str | PathLike[str] | None = None,
+    custom_objects: CustomObjects = None,
+    trust: bool = False,
+    progress: bool = False,
+    **overrides: Any,
+) -> Diagnosis:
+    """Says why a Keras model, or a recipe (which is trained first), trains badly.
+
+    Either may be a path. `overrides` are fields of `Recipe`; a model takes only those that say how
+    to read its data, and is left unchanged. A chart and JSON are written if `output` is a folder.
+    """
+    path = Path(model).expanduser() if isinstance(model, str | PathLike) else None
+    overrides = {key: value for key, value in overrides.items() if value is not None}
+    folder = None if output is None else Path(output).expanduser()
+    if folder:
+        check_folder(folder, [])
+        inputs = [each for each in (path, None if data is None else source_path(data)) if each]
+        for name in _NAMES:
+            refuse_overwrite(folder / name, inputs)
+    with deep_recursion():
+        if isinstance(model, Recipe) or (path and path.suffix.lower() == ".toml"):
+            recipe = (read_recipe(path) if path else model).overridden(overrides)
+            result = _of_recipe(recipe, str(path or "the recipe"), data, gradcheck, progress)
+        else:
+            Recipe().overridden(overrides)
+            if idle := [key for key in overrides if key not in _DATA_SETTINGS]:
+                raise UsageError(f"{idle[0]} is for a recipe; a saved model is not trained again.")
+            loaded = load_keras(path or model, custom_objects=custom_objects, trust=trust)
+            if path and (card := card_of(path)):
+                attach_card(loaded, card)
+            from edgeopt.training.diagnosis.examination import examine_model
+
+            result = examine_model(loaded, str(path or loaded.name), data, overrides, gradcheck)
+    return _saved(result, folder) if folder else result
+
+
+def _of_recipe(
+    recipe: Recipe, name: str, data: Source | None, gradcheck: bool, progress: bool
+) -> Diagnosis:
+    task = load_task(recipe, data)
+    _require_trainable_size(recipe, task)
+    with progress_bar("Training", recipe.epochs * len(task.train.x), enabled=progress) as advance:
+        from edgeopt.training.diagnosis.examination import examine_recipe
+
+        return examine_recipe(recipe, task, name, gradcheck, advance)
+
+
+def _saved(result: Diagnosis, folder: Path) -> Diagnosis:
+    from edgeopt.report.diagnosis_chart import draw_diagnosis
+
+    result = replace(result, files=[folder / name for name in _NAMES])
+    with atomic(result.files[0]) as record, atomic(result.files[1]) as chart:
+        record.write_text(json.dumps(result.to_dict(), indent=2, allow_nan=False) + "\n")
+        draw_diagnosis(result).savefig(chart, dpi=110)
+    return result
