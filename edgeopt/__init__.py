@@ -20,12 +20,14 @@ __all__ = [
     "EdgeoptError",
     "UsageError",
     "bench",
+    "diagnose",
     "compare",
     "devices",
     "export",
     "fuse",
     "inspect",
     "load",
+    "study",
     "train",
 ]
 
@@ -34,10 +36,12 @@ _HOMES = {
     "bench": "edgeopt.benchmarking.run",
     "compare": "edgeopt.benchmarking.across_runs",
     "devices": "edgeopt.benchmarking.devices.listing",
+    "diagnose": "edgeopt.training.diagnosis.run",
     "export": "edgeopt.exporting.pipeline",
     "fuse": "edgeopt.exporting.pipeline",
     "inspect": "edgeopt.exporting.inspection",
     "load": "edgeopt.runtimes.loading",
+    "study": "edgeopt.studying.run",
     "train": "edgeopt.training.run",
 }
 

@@ -1,8 +1,8 @@
-"""The whole product in one go: train on digits, export, and compare the latencies."""
+"""The whole product in one go: train on digits, export, compare the latencies, and study."""
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from edgeopt.benchmarking.measure import Settings
 from edgeopt.benchmarking.results import BenchResult
@@ -10,12 +10,25 @@ from edgeopt.benchmarking.standard import compare_forms, export_forms
 from edgeopt.data.loading import load_data
 from edgeopt.report.bench_files import check_folder, save_results
 from edgeopt.runtimes.loading import load
+from edgeopt.studying.results import StudyResult
+from edgeopt.studying.run import study
 from edgeopt.training.recipe import Recipe
 
 RECIPE = Recipe(data="digits", bn="before")
+# A small study, so that the demo stays short.
+_STUDY: dict[str, Any] = {"bn": RECIPE.bn, "hidden": ["300,100", "32"], "folds": 3, "epochs": 12}
+_STUDY_TIMING_SECONDS = 4
 
 
-def run_demo(output: Path, *, progress: bool = False) -> BenchResult:
+class DemoResult(NamedTuple):
+    comparison: BenchResult
+    study: StudyResult
+
+    def to_dict(self) -> dict[str, Any]:
+        return self.comparison.to_dict() | {"study": self.study.to_dict()}
+
+
+def run_demo(output: Path, *, progress: bool = False) -> DemoResult:
     check_folder(output, [])
     digits = load_data(RECIPE.data)
 
@@ -30,4 +43,14 @@ def run_demo(output: Path, *, progress: bool = False) -> BenchResult:
 
     files = export_forms(trained, output / "exported", digits, "Training and exporting", progress)
     settings = Settings(data=digits, progress=progress)
-    return save_results(compare_forms(files, RECIPE, settings, test_accuracy), output)
+    comparison = save_results(compare_forms(files, RECIPE, settings, test_accuracy), output)
+    times = dict(zip(files, (timing.median_us for timing in comparison.results), strict=True))
+    studied = study(
+        RECIPE,
+        output=output,
+        format=min(times, key=times.__getitem__).format,
+        max_seconds=_STUDY_TIMING_SECONDS,
+        progress=progress,
+        **_STUDY,
+    )
+    return DemoResult(comparison, studied)

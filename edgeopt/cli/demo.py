@@ -19,9 +19,12 @@ from edgeopt.cli.shell import Outcome, shell
 )
 @shell
 def demo(output: Path) -> Outcome:
-    """Train four small networks, export them and compare their latency."""
+    """Train four small networks, export them, compare their latency, and end with a study."""
+    from rich.console import Group
+
     from edgeopt.demo import run_demo
     from edgeopt.report.bench_tables import bench_view
+    from edgeopt.report.study_tables import study_view
 
     result = run_demo(output, progress=True)
-    return Outcome(result.to_dict(), bench_view(result))
+    return Outcome(result.to_dict(), Group(bench_view(result.comparison), study_view(result.study)))

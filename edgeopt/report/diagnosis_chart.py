@@ -1,5 +1,7 @@
 """A diagnosis as one picture: each measurement by layer, the Jacobian and the learning curves."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -32,7 +34,6 @@ def draw_diagnosis(result: Diagnosis) -> Figure:
         axes.set(title=title, xlabel="Layer")
     if np.abs(activations.get_ylim()).max() > _LINEAR_UP_TO:
         activations.set_yscale("symlog")
-        activations.yaxis.get_major_locator().set_params(numticks=9)
         activations.autoscale()
     shares.set_ylim(-0.03, 1.03)
     shares.yaxis.set_major_formatter(PercentFormatter(1))
@@ -56,7 +57,7 @@ def draw_diagnosis(result: Diagnosis) -> Figure:
     return chart
 
 
-def _line(axes: Axes, values: list, label: str, colour: str, scale: str, **style: object) -> None:
+def _line(axes: Axes, values: list, label: str, colour: str, scale: str, **style: Any) -> None:
     """Leaves out what is missing or cannot be drawn on that scale."""
     heights = np.array(values, float)
     shown = np.isfinite(heights) & ((heights > 0) | (scale != "log"))

@@ -22,7 +22,9 @@ def diagnosis_view(result: Diagnosis) -> RenderableType:
     for label, fact in _facts(result):
         facts.add_row(label, Text(printable(fact)))
     rows = f"rows of {result.data}" if result.data else "seeded inputs"
-    parts = [Text(printable(f"{result.model}, on {result.samples} {rows}"), "bold")]
+    parts: list[RenderableType] = [
+        Text(printable(f"{result.model}, on {result.samples} {rows}"), "bold")
+    ]
     parts += [_layers(result.layers), Text(), facts, Text()]
     for finding in result.findings:
         verdict = (f"{verdict_words(finding.kind)}. ", "bold red")

@@ -1,6 +1,7 @@
 """A study's charts. Each is narrow enough to be read on a phone."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -27,12 +28,12 @@ def draw_front(result: StudyResult, width: float) -> Figure:
         axes.errorbar(*place, entry.deviation, color=colour, alpha=0.3, linewidth=1)
         axes.plot(*place, _MARKERS[entry.bn], color=colour, ms=8, mec="white", mew=0.6, zorder=3)
         if entry.pareto or entry == result.recommended:
-            axes.annotate(number, place, (-9, 7), textcoords="offset points", ha="right")
+            axes.annotate(str(number), place, (-9, 7), textcoords="offset points", ha="right")
     handles = [_key(words.activation_name(a), marker="o", color=c) for a, c in colours.items()]
     for bn in (bn for bn in _MARKERS if any(entry.bn == bn for entry in entries)):
         handles.append(_key(words.BN_NAMES[bn], marker=_MARKERS[bn], color=_INK, mfc="white"))
     if best := result.recommended:
-        ring = {"marker": "o", "mfc": "none", "mec": _INK, "mew": 1.5, "ls": ""}
+        ring: dict[str, Any] = {"marker": "o", "mfc": "none", "mec": _INK, "mew": 1.5, "ls": ""}
         handles += axes.plot(best.latency_us, best.score, ms=15, label="recommended", **ring)
     times = [entry.latency_us for entry in entries]
     # A budget far beyond the slowest would squeeze the points together.
@@ -60,12 +61,10 @@ def draw_curves(entries: Sequence[Entry], everyone: Sequence[Entry]) -> Figure:
     chart, axes = _panel(3.8, 2.9)
     for entry in entries:
         colour = _COLOURS[list(_MARKERS).index(entry.bn)]
-        for losses, style in (
-            (entry.validation_losses, {"label": words.BN_NAMES[entry.bn]}),
-            (entry.train_losses, {"ls": ":"}),
-        ):
-            marker = "o" if len(losses) == 1 else ""
-            axes.plot(range(1, len(losses) + 1), losses, color=colour, marker=marker, **style)
+        epochs = range(1, len(entry.train_losses) + 1)
+        style: dict[str, Any] = {"color": colour, "marker": "o" if len(epochs) == 1 else ""}
+        axes.plot(epochs, entry.validation_losses, label=words.BN_NAMES[entry.bn], **style)
+        axes.plot(epochs, entry.train_losses, ls=":", **style)
     losses = [loss for e in everyone for loss in (*e.train_losses, *e.validation_losses) if loss]
     low, high = min(losses, default=0.1), max(losses, default=1)
     _use_logarithms(axes, "y", high / low)
@@ -83,7 +82,7 @@ def _panel(width: float, height: float) -> tuple[Figure, Axes]:
     return chart, axes
 
 
-def _key(label: str, **style: str) -> Line2D:
+def _key(label: str, **style: Any) -> Line2D:
     return Line2D([], [], ls="", label=label, **style)
 
 

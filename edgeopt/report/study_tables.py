@@ -23,11 +23,11 @@ def study_view(result: StudyResult) -> RenderableType:
         Text(f"\n* on the Pareto front. {words.size_words(result.format)}", "dim"),
         Text(f"{result.conditions}.", "dim"),
         *(Text(f"Note: {printable(note)}", "yellow") for note in result.notes),
-        conclusion_view(result),
+        _conclusion(result),
     )
 
 
-def conclusion_view(result: StudyResult) -> RenderableType:
+def _conclusion(result: StudyResult) -> RenderableType:
     lines = [Text()]
     if result.recommended:
         lines.append(Text(f"Recommended: {words.title_of(result.recommended)}", "bold green"))

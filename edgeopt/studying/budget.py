@@ -31,7 +31,8 @@ class Budget:
     def of(cls, us: Any, flash: Any, ram: Any) -> "Budget":
         if us is not None and not (isinstance(us, Real) and 0 < float(us) < math.inf):
             raise UsageError(f"--budget-us must be a number above 0, not {us!r}.")
-        return cls(us, _bytes("--budget-flash", flash), _bytes("--budget-ram", ram))
+        limit = None if us is None else float(us)
+        return cls(limit, _bytes("--budget-flash", flash), _bytes("--budget-ram", ram))
 
     def use(self, cost: Cost) -> float:
         """The largest share of a limit that `cost` takes: above 1, it does not fit."""

@@ -62,7 +62,8 @@ class Rig:
 
     def fastest_format(self, model: Any, formats: Sequence[str]) -> tuple[str, list[str]]:
         """For `model`, of those that the device runs; and notes on how that was settled."""
-        notes, options = [], self.options | {"max_seconds": _PILOT_SECONDS}
+        notes = []
+        options: dict[str, Any] = {**self.options, "max_seconds": _PILOT_SECONDS}
         with tempfile.TemporaryDirectory(prefix="edgeopt-") as scratch:
             written = self.export(model, Path(scratch), formats, name="pilot").files
             files = {file.format: Candidate(file.path, file.path.name) for file in written}

@@ -49,7 +49,7 @@ def cross_validate(
 ) -> Trials:
     """The recipes share their seed, so all are scored on the same rows."""
     seed, stops = recipes[0].seed, bool(recipes[0].early_stopping)
-    paths = {}
+    paths: dict[tuple[Recipe, int], Path] = {}
     for index in range(folds):
         fold = fold_of(task, index, folds, seed, early_stopping=stops)
         paths |= {(each, index): store / f"{_fingerprint(each, fold)}.json" for each in recipes}

@@ -30,8 +30,6 @@ _ONE_SIDED_95 = 1.645
 
 def gradient_findings(state: Snapshot, labelled: bool, moment: str = "") -> Iterator[Finding]:
     """`moment` opens the evidence, if this is not the network that the tables show."""
-    if state.loss < _FITTED * state.guessing_loss:
-        return  # whatever its gradients look like, they have done their work
     # Dead layers pass no gradient either, but they are the cause, and have their own verdict.
     vanishing = None if _dying_layers(state) else _vanishing(state)
     if evidence := _explosion(state) or (not vanishing and _huge_loss(state, labelled)):
@@ -57,7 +55,8 @@ def _hidden(state: Snapshot) -> list[LayerHealth]:
 def _ends(state: Snapshot) -> tuple[float, str]:
     """The backpropagated signal at the first hidden layer over that at the last, and in words."""
     trained = [layer for layer in _hidden(state) if layer.gradient_norm is not None]
-    if len(trained) < 2 or not trained[-1].signal_norm:
+    # Once the rows are fitted, the gradients have done their work, whatever they look like.
+    if _has_fitted(state) or len(trained) < 2 or not trained[-1].signal_norm:
         return 1.0, ""
     first, last = trained[0], trained[-1]
     ratio = (first.signal_norm or 0) / (last.signal_norm or 1)
@@ -91,10 +90,10 @@ def _vanishing(state: Snapshot) -> str | None:
     # Large weights can keep up the norm through the few units that are still on their slope.
     bounded = [layer.saturated or 0 for layer in _hidden(state) if layer.activation in _BOUNDED]
     flat = [share for share in bounded if share > _SATURATED_SHARE]
-    if len(flat) >= max(_SATURATED_LAYERS, len(bounded) / 2):
+    if len(flat) >= max(_SATURATED_LAYERS * (2 if _has_fitted(state) else 1), len(bounded) / 2):
         return (
-            f"In {len(flat)} of {len(bounded)} hidden layers {np.mean(flat):.0%} of the activations "
-            "are saturated, and the gradient vanishes in each of them."
+            f"{np.mean(flat):.0%} of the activations in {len(flat)} of {len(bounded)} hidden "
+            "layers are saturated, and next to no gradient passes through those."
         )
     return None
 
@@ -138,6 +137,10 @@ def overfitting_findings(fit: Generalisation) -> Iterator[Finding]:
             f"{fit.held_out_error:.1%} on {fit.held_out_rows:,} held-out ones.",
             "More data helps most. Otherwise add dropout or L2, stop early, or use fewer units.",
         )
+
+
+def _has_fitted(state: Snapshot) -> bool:
+    return state.loss < _FITTED * state.guessing_loss
 
 
 def has_learnt(state: Snapshot) -> bool:

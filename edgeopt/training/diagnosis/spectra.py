@@ -16,7 +16,7 @@ _LANCZOS_VECTORS, _LANCZOS_RESTARTS, _LANCZOS_TOLERANCE = 10, 20, 1e-3
 
 
 def measure_jacobian(probe: Probe) -> Jacobian:
-    """Of the scores by the raw inputs, in inference mode, where samples do not affect each other."""
+    """Of the scores by the raw inputs, in inference mode, where samples are independent."""
     inputs = [tf.constant(x[:_JACOBIAN_SAMPLES]) for x in probe.inputs]
     real = [x for x in inputs if x.dtype.is_floating]
     if not real:

@@ -42,6 +42,7 @@ class Subject:
     model: keras.Model
     data: str | None
     objective: Objective
+    targets: np.ndarray
     train: Rows
     held_out: Rows | None = None
     labelled: bool = True
