@@ -28,6 +28,7 @@ class ModelCard:
     target: str | None = None
     features: tuple[str, ...] | None = None
     classes: tuple[Label, ...] = ()
+    input_shape: tuple[int, ...] = ()
     recipe: dict[str, Any] = field(default_factory=dict)
 
     def to_dict(self) -> dict[str, Any]:
@@ -41,8 +42,9 @@ class ModelCard:
                 f"edgeopt reads up to version {VERSION}; upgrade edgeopt."
             )
         features = stored["features"] and tuple(map(str, stored["features"]))
-        classes, recipe = tuple(stored["classes"]), dict(stored.get("recipe", {}))
-        return cls(stored["task"], stored["target"], features, classes, recipe)
+        classes, shape = tuple(stored["classes"]), tuple(stored.get("input_shape", ()))
+        recipe = dict(stored.get("recipe", {}))
+        return cls(stored["task"], stored["target"], features, classes, shape, recipe)
 
 
 def attach_card(model: Any, card: ModelCard) -> None:

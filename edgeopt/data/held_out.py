@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from edgeopt.data.loading import InputSpec, Source, fitted_inputs, read_parts
+from edgeopt.data.matching import Matched
 from edgeopt.errors import EdgeoptError
 
 FEWEST_ROWS = 8
@@ -41,6 +42,8 @@ def split_data(source: Source, specs: Sequence[InputSpec], calibrating: int, jud
         others = generator.permutation(np.concatenate([others, order[calibrating:]]))
     rows, held = np.sort(order[:calibrating]), np.sort(others[:judging])
     known = [each for each in (train_labels, labels) if each is not None]
+    if isinstance(source, Matched) and source.classes:  # the data may lack some of them
+        known = [np.array(source.classes)]
     return Split(
         fitted_inputs(train, specs, name, rows),
         fitted_inputs(test, specs, name, held),

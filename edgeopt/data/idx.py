@@ -17,6 +17,10 @@ _FILE_NAME = re.compile(r"(train|t10k|test)-(images|labels)[-.]idx\d-ubyte(\.gz)
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 
 
+def holds_idx(folder: Path) -> bool:
+    return any(_FILE_NAME.fullmatch(path.name) for path in folder.iterdir())
+
+
 def read_idx_folder(folder: Path, name: str) -> Dataset:
     files: dict[str, Path] = {}
     for path in sorted(folder.iterdir()):  # an unpacked file sorts ahead of its .gz

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from edgeopt.data.wording import listed
 from edgeopt.errors import EdgeoptError
 
 Label = int | float | str | bool
@@ -52,17 +53,28 @@ def encode_labels(y_train: np.ndarray, y_test: np.ndarray | None, name: str) -> 
 
 
 def places_among(classes: tuple[Label, ...], y: np.ndarray, what: str) -> np.ndarray:
-    """Each label's place in `classes`, or UNSEEN. The class "7" is also found as 7."""
-    index = {str(label): position for position, label in enumerate(classes)}
-    by_value = {label: position for position, label in enumerate(classes)}
+    """Each label's place in `classes`, or UNSEEN. 7 is found as "7" too, and "TRUE" as True."""
+    index: dict[Label, int] = {str(label).casefold(): place for place, label in enumerate(classes)}
+    index |= {label: place for place, label in enumerate(classes)}
     values, rows = np.unique(_one_label_a_row(y, what), return_inverse=True)
-    places = np.array([by_value.get(v, index.get(str(v), UNSEEN)) for v in values.tolist()])
+    places = np.array([index.get(v, index.get(str(v).casefold(), UNSEEN)) for v in values.tolist()])
     if (places == UNSEEN).all():
         raise EdgeoptError(
             f"none of {what} (such as {values[0].item()!r}) is among the training labels "
             f"(such as {classes[0]!r}); label both parts alike."
         )
     return places[rows]
+
+
+def known_places(classes: tuple[Label, ...], y: np.ndarray, what: str) -> np.ndarray:
+    """As `places_among`, for the classes of a trained model, which must cover every label."""
+    places = places_among(classes, y, what)
+    if (places == UNSEEN).any():
+        raise EdgeoptError(
+            f"{what} include {str(y[places.argmin()])!r}, which is not one of the model's classes "
+            f"({listed(classes, 12)}); relabel or remove such rows."
+        )
+    return places
 
 
 def _one_label_a_row(y: np.ndarray, what: str) -> np.ndarray:
@@ -110,8 +122,6 @@ def class_indices(
     try:
         own, every = (_one_label_a_row(each, "the labels") for each in (labels, all_labels))
     except EdgeoptError:
-        return None
-    if every.dtype.kind == "f":
         return None
     classes = np.unique(every)
     if every.dtype.kind in "iu" and classes[0] >= 0 and classes[-1] < outputs:

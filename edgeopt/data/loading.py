@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
@@ -9,14 +10,20 @@ import numpy as np
 
 from edgeopt.data.arrays import brief_keys, dataset_from_arrays, open_npz, read_npy
 from edgeopt.data.dataset import Dataset, as_samples, cast_samples
-from edgeopt.data.idx import read_idx_folder
+from edgeopt.data.idx import holds_idx, read_idx_folder
+from edgeopt.data.labels import known_places
+from edgeopt.data.matching import Matched
 from edgeopt.data.named import NAMES, known_name, load_named
 from edgeopt.data.reading import AS_STORED, Reading
 from edgeopt.data.shapes import fitted_shape
+from edgeopt.data.wording import listed
 from edgeopt.errors import EdgeoptError, UsageError
 from edgeopt.files import require_kind
 
-Source: TypeAlias = str | Path | Dataset | np.ndarray | Sequence[Any] | Mapping[str, Any]
+Source: TypeAlias = str | Path | Dataset | Matched | np.ndarray | Sequence[Any] | Mapping[str, Any]
+_TEXT_TABLES = (".csv", ".tsv", ".tab", ".txt", ".data")
+_PARQUET = (".parquet", ".pq")
+_SPREADSHEETS = (".xlsx", ".xls", ".ods")
 
 
 class InputSpec(Protocol):
@@ -38,13 +45,19 @@ class Part(NamedTuple):
 
 
 def load_data(source: Source, reading: Reading = AS_STORED) -> Dataset:
-    """Reads a name, a path, an array, an (x, y) pair or a dict with the keys of an .npz."""
-    with _opened(source) as (name, content):
-        return _as_dataset(content, name, reading.group)
+    """Reads a name, a path, a data frame, an array, an (x, y) pair or a dict like an .npz."""
+    if isinstance(source, Matched):
+        source, reading = source.source, source.reading
+    with _opened(source, reading) as (name, content):
+        dataset = _as_dataset(content, name, reading.group)
+    _refuse_idle_settings(dataset, reading)
+    return dataset
 
 
 def load_inputs(source: Source, specs: Sequence[InputSpec], limit: int) -> list[np.ndarray]:
     """Up to `limit` samples for each of a model's inputs, in its shape and type."""
+    if isinstance(source, Matched) and source.reading.features:  # the labels need not be readable
+        source = Matched(source.source, replace(source.reading, target=None))
     name, parts = read_parts(source, specs)
     arrays = parts[-1].arrays
     # Files are often sorted by class, so the first rows would not stand for the rest.
@@ -54,13 +67,21 @@ def load_inputs(source: Source, specs: Sequence[InputSpec], limit: int) -> list[
 
 def read_parts(source: Source, specs: Sequence[InputSpec]) -> tuple[str, list[Part]]:
     """A name for messages; then the training part and, if there is one, the test part."""
-    with _opened(source) as (name, content):
+    given = source if isinstance(source, Matched) else Matched(source, AS_STORED)
+    reading = given.reading.for_input(specs[0].shape[1:]) if specs else given.reading
+    with _opened(given.source, reading) as (name, content):
         parts = _parts(content, specs, name)
     for arrays, labels in parts:
         counts = [len(array) for array in (*arrays, labels) if array is not None]
         if len(set(counts)) > 1:
             raise EdgeoptError(f"{name} has arrays of {counts} rows; give each the same number.")
-    return name, parts
+    if not given.classes:
+        return name, parts
+    classes, what = np.array(given.classes), f"the labels of {name}"
+    return name, [
+        Part(arrays, None if y is None else classes[known_places(given.classes, y, what)])
+        for arrays, y in parts
+    ]
 
 
 def fitted_inputs(
@@ -71,30 +92,87 @@ def fitted_inputs(
 
 def source_path(source: Source) -> Path | None:
     """The file or folder that `source` stands for, if it is one."""
+    if isinstance(source, Matched):
+        return source_path(source.source)
     if isinstance(source, (str, Path)) and not known_name(source):
         return Path(source).expanduser()
     return None
 
 
 @contextmanager
-def _opened(source: Source) -> Iterator[tuple[str, Any]]:
+def _opened(source: Source, reading: Reading) -> Iterator[tuple[str, Any]]:
     """A name for messages, and the content as if it had been given in memory."""
     if name := known_name(source):
         yield name, load_named(name)
+    elif _is_frame(source):
+        yield "the data", _read_table(source, reading)
     elif (path := source_path(source)) is None:
-        yield source.name if isinstance(source, Dataset) else "the data", source
+        yield source.name if isinstance(source, Dataset) else "the data", _named(source, reading)
     elif not path.exists():
         raise EdgeoptError(
             f"{path} does not exist; check the path, or name a data set: {', '.join(NAMES)}."
         )
+    elif path.is_dir():
+        yield str(path), _read_folder(path, reading)
+    elif path.suffix.lower() in _SPREADSHEETS:
+        raise EdgeoptError(f"{path} is a spreadsheet; save it as 'CSV UTF-8' and give that.")
     else:
-        wanted = "data: an .npz or .npy file, or a folder of IDX files"
-        kind = require_kind(path, ("folder", "zip", "npy"), wanted)
+        tables = ("unknown",) if path.suffix.lower() in _TEXT_TABLES + _PARQUET else ()
+        wanted = "data: a .csv, .tsv, .parquet, .npz or .npy file, or a folder"
+        kind = require_kind(path, ("zip", "npy", *tables), wanted)
         if kind == "zip":
             with open_npz(path) as arrays:
                 yield str(path), arrays
         else:
-            yield str(path), read_npy(path) if kind == "npy" else read_idx_folder(path, str(path))
+            yield str(path), read_npy(path) if kind == "npy" else _read_table(path, reading)
+
+
+def _is_frame(source: Any) -> bool:
+    return hasattr(source, "columns") and hasattr(source, "iloc")
+
+
+def _named(source: Any, reading: Reading) -> Any:
+    """A pair of a data frame and its labels keeps the frame's names."""
+    if not (isinstance(source, tuple) and len(source) == 2 and _is_frame(source[0])):
+        return source
+    frame, y = source
+    dataset = _read_table(frame, replace(reading, target=None, needs_target=False))
+    name = getattr(y, "name", None)
+    return replace(dataset, y_train=y, target=name if isinstance(name, str) else None)
+
+
+def _read_table(source: Any, reading: Reading) -> Dataset:
+    from edgeopt.data.columns import dataset_from_table
+    from edgeopt.data.delimited import read_delimited
+    from edgeopt.data.table import read_parquet, table_from_frame
+
+    if not isinstance(source, Path):
+        return dataset_from_table(table_from_frame(source, "the data"), reading)
+    if source.suffix.lower() in _PARQUET:
+        return dataset_from_table(read_parquet(source), reading)
+    expected = [name for name in (reading.target, *(reading.features or ())) if name]
+    return dataset_from_table(read_delimited(source, expected), reading)
+
+
+def _read_folder(folder: Path, reading: Reading) -> Dataset:
+    if holds_idx(folder):
+        return read_idx_folder(folder, str(folder))
+    from edgeopt.data.images import read_image_folder
+
+    return read_image_folder(folder, reading)
+
+
+def _refuse_idle_settings(dataset: Dataset, reading: Reading) -> None:
+    if dataset.features or reading.features:
+        return
+    idle = {
+        "--target": reading.target,
+        "--drop": reading.drop,
+        "--keep": reading.keep,
+        "--group": reading.group and dataset.groups is None,
+    }
+    if flag := next((flag for flag, given in idle.items() if given), None):
+        raise UsageError(f"{dataset.name} has no named columns, so leave out {flag}.")
 
 
 def _as_dataset(content: Any, name: str, group: str | None = None) -> Dataset:
@@ -118,6 +196,12 @@ def _parts(content: Any, specs: Sequence[InputSpec], name: str) -> list[Part]:
         arrays = list(content)
     elif len(specs) == 1:
         dataset = _as_dataset(content, name)
+        if dataset.features and not fitted_shape(dataset.x_train.shape[1:], specs[0].shape[1:]):
+            raise EdgeoptError(
+                f"{name} has {len(dataset.features)} feature columns ({listed(dataset.features, 8)}"
+                f"), but the model takes samples of shape {tuple(specs[0].shape[1:])}; name the "
+                "column of labels, or keep only the model's columns, in its order."
+            )
         pairs = (dataset.x_train, dataset.y_train), (dataset.x_test, dataset.y_test)
         return [Part([x], y) for x, y in pairs if x is not None]
     else:

@@ -5,4 +5,8 @@ from collections.abc import Sequence
 
 def listed(items: Sequence[object], limit: int = 30) -> str:
     rest = f" and {len(items) - limit:,} more" if len(items) > limit else ""
-    return ", ".join(" ".join(str(item).split()) for item in items[:limit]) + rest
+    return ", ".join(_shown(str(item)) for item in items[:limit]) + rest
+
+
+def _shown(name: str) -> str:
+    return name if name.isprintable() else repr(name)

@@ -1,12 +1,14 @@
 """`edgeopt.train`: check the call and the data, and only then load TensorFlow and fit."""
 
 import os
+import sys
 from pathlib import Path
 from typing import Any
 
 from edgeopt.data.card import ModelCard, attach_card, store_card
 from edgeopt.data.loading import Source, source_path
 from edgeopt.data.named import known_name
+from edgeopt.data.wording import listed
 from edgeopt.errors import UsageError
 from edgeopt.files import refuse_overwrite
 from edgeopt.progress import progress_bar
@@ -46,7 +48,11 @@ def train(
     if path:
         refuse_overwrite(path, filter(None, (recipe_path, source_path(source))))
         _require_writable_model_path(path)
-    return train_task(recipe, load_task(recipe, source), output=path, progress=progress)
+    task = load_task(recipe, source)
+    if progress and task.features:  # now, so that a wrong inference need not wait for the run's end
+        inferred = f"{task.kind.capitalize()} of {task.target} from {listed(task.features, 12)}."
+        print(inferred, *task.notes, sep="\n", file=sys.stderr)
+    return train_task(recipe, task, output=path, progress=progress)
 
 
 def train_task(
@@ -115,7 +121,8 @@ def train_task(
 def _card(recipe: Recipe, task: Task) -> ModelCard:
     # A path is left out: it would not hold on another machine, and may be private.
     data = {"data": task.name} if known_name(task.name) else {}
-    return ModelCard(task.kind, task.target, task.features, task.classes, recipe.settings() | data)
+    shape, settings = task.train.x.shape[1:], recipe.settings() | data
+    return ModelCard(task.kind, task.target, task.features, task.classes, shape, settings)
 
 
 def _require_writable_model_path(path: Path) -> None:

@@ -32,7 +32,11 @@ def task_for_model(model: Any, data: Source | None = None, **settings: Any) -> T
     recipe = (recipe_of(model) or Recipe()).overridden(settings)
     if data is None and card and "data" not in card.recipe:
         raise EdgeoptError("this model was trained on your own data; give that with --data.")
-    reading = replace(reading_of(recipe), features=card.features if card else None)
+    reading = reading_of(recipe)
+    if card:
+        reading = replace(reading.for_input(card.input_shape), features=card.features)
+        if card.features:
+            reading = replace(reading, target=recipe.target or card.target)
     dataset = load_data(recipe.data if data is None else data, reading)
     if isinstance(model, (str, PathLike)):
         from edgeopt.formats.keras.loading import load_keras

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from edgeopt.data.dataset import Dataset, cast_samples
-from edgeopt.data.labels import UNSEEN, Label, encode_labels, looks_continuous, places_among
+from edgeopt.data.labels import Label, encode_labels, known_places, looks_continuous, places_among
 from edgeopt.data.loading import Source, load_data
 from edgeopt.data.reading import Reading
 from edgeopt.data.wording import listed
@@ -26,7 +26,7 @@ class Part(NamedTuple):
     x: np.ndarray
     y: np.ndarray
 
-    def rows(self, chosen: np.ndarray) -> "Part":
+    def rows(self, chosen: np.ndarray | slice) -> "Part":
         return Part(self.x[chosen], self.y[chosen])
 
 
@@ -82,6 +82,7 @@ def reading_of(recipe: Recipe) -> Reading:
         recipe.keep,
         recipe.group,
         by_time=recipe.split == "time",
+        needs_target=True,
         image_size=recipe.image_size,
     )
 
@@ -132,22 +133,13 @@ def _encoded_targets(
     dataset: Dataset, kind: str | None, classes: tuple[Label, ...]
 ) -> tuple[tuple[Label, ...], np.ndarray, np.ndarray | None]:
     name, y, y_test = dataset.name, dataset.y_train, dataset.y_test
-    if y is None and dataset.features:
-        raise EdgeoptError(
-            f"say which column of {name} to predict, with --target: {listed(dataset.features, 12)}."
-        )
     if y is None:
         raise EdgeoptError(
             f"{name} has no labels, and training needs them; give a table with --target, an .npz "
             "file with x and y, or a folder of images for each class (in Python, a pair (x, y))."
         )
     if classes:
-        train = places_among(classes, y, f"the labels of {name}")
-        if (train == UNSEEN).any():
-            raise EdgeoptError(
-                f"{name} has the label {y[train.argmin()]}, which is not one of the model's "
-                f"classes ({listed(classes, 12)}); relabel or drop such rows."
-            )
+        train = known_places(classes, y, f"the labels of {name}")
         what = f"the test labels of {name}"
         return classes, train, None if y_test is None else places_among(classes, y_test, what)
     if kind == "classification" or (kind is None and not looks_continuous(y)):

@@ -80,11 +80,11 @@ def test_a_huge_declared_shape_is_refused(tmp_path):
 
 
 def test_missing_and_wrong_kinds(tmp_path):
-    (tmp_path / "t.txt").write_text("some words")
+    (tmp_path / "t.md").write_text("some words")
     with pytest.raises(EdgeoptError, match=r"does not exist.*fashion-mnist"):
         load_data("fashion")
     with pytest.raises(EdgeoptError, match="expected data"):
-        load_data(tmp_path / "t.txt")
+        load_data(tmp_path / "t.md")
     with pytest.raises(EdgeoptError, match="no train-images"):
         load_data(tmp_path)
 

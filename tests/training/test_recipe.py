@@ -45,6 +45,12 @@ def test_activation_spellings(word):
         {"seed": -1},
         {"hidden": []},
         {"data": 3},
+        {"dropout": 1},
+        {"slope": -1},
+        {"init": "zeros"},
+        {"conv": "8,"},
+        {"image_size": "big"},
+        {"clip_norm": 1, "clip_value": 1},
     ],
 )
 def test_bad_settings_are_named(setting):
@@ -75,6 +81,8 @@ def test_a_recipe_saved_on_windows_with_a_relative_path(tmp_path):
         ("version = 2\nnovel = 1", "version 2 recipe.*upgrade"),
         ("epoch = 3", "did you mean epochs"),
         ("learning_rate = 0.1", "did you mean lr"),
+        ("drop_out = 0.1", "did you mean dropout"),
+        ("patience = 3", "did you mean early_stopping"),
         ("activation = elu", "not a TOML recipe.*line 1"),
         ("batch_size = 4\nbatch-size = 8", "two spellings"),
         ("epochs = 0", r"r\.toml: epochs must"),

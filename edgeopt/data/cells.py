@@ -1,0 +1,161 @@
+"""A table's cells as numbers or labels. What cannot be read with certainty is named."""
+
+import unicodedata
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from edgeopt.data.table import Table
+
+HEAD_CELLS = 2000
+_MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "?", "<na>")
+_TRUE, _FALSE = ("true", "yes"), ("false", "no")
+_SPACES = r"[ \x{a0}\x{202f}\x{2009}'\x{2019}]"
+_OTHER_MARK = {".": ",", ",": "."}
+
+
+def _number_pattern(mark: str) -> str:
+    whole = rf"[1-9]\d{{0,2}}(([{_OTHER_MARK[mark]}]|{_SPACES})\d{{3}})+|\d+"
+    return rf"^[-+\x{{2212}}]?(({whole})([{mark}]\d*)?|[{mark}]\d+)([eE][-+]?\d+)?$"
+
+
+def is_text(column: pa.ChunkedArray) -> bool:
+    return pa.types.is_string(column.type)
+
+
+def matching(column: pa.ChunkedArray, pattern: str) -> np.ndarray:
+    return pc.match_substring_regex(column, pattern).fill_null(False).to_numpy()
+
+
+def numeric_cells(column: pa.ChunkedArray) -> np.ndarray:
+    return matching(column, "|".join(map(_number_pattern, _OTHER_MARK)))
+
+
+class Cells:
+    """`used` are the columns whose numbers show which decimal mark the file has."""
+
+    def __init__(self, table: Table, used: list[str]) -> None:
+        self.table, self._used = table, used
+        self._marks: dict[str, str | None] = {}
+
+    def numbers(self, name: str) -> np.ndarray:
+        """The column as float64, every value within the range of float32."""
+        column = self.table.columns[name]
+        self.require_filled(name)
+        if is_text(column):
+            column = self._parsed(name)
+        try:
+            values = column.cast(pa.float64(), safe=False).to_numpy()
+        except pa.ArrowException as error:
+            fault = f"values of type {column.type} are not numbers; convert it, or --drop it"
+            raise self.table.bad_cell(name, 0, fault) from error
+        if not (held := np.abs(values) <= np.finfo(np.float32).max).all():
+            row = int(held.argmin())
+            fault = f"{values[row]} is not a finite float32 value; fix or remove the row"
+            raise self.table.bad_cell(name, row, fault)
+        return values
+
+    def labels(self, name: str) -> np.ndarray:
+        """A target: numbers if it is made of them, and otherwise its text."""
+        column = self.table.columns[name]
+        if pa.types.is_integer(column.type) or pa.types.is_boolean(column.type):
+            self.require_filled(name)
+            return column.to_numpy()
+        if not is_text(column):
+            return self.numbers(name)
+        self.require_filled(name, words=_MISSING)
+        distinct = pa.chunked_array([column.unique()])
+        numeric = numeric_cells(distinct)
+        # A few words among many numbers are slips, where "1, 2, other" is three classes.
+        if numeric.all() or (numeric.sum() > 10 and numeric.mean() > 0.8):
+            return self.numbers(name)
+        texts = np.array([unicodedata.normalize("NFC", text) for text in distinct.to_pylist()])
+        return texts[pc.index_in(column, distinct).to_numpy()]
+
+    def is_words(self, name: str) -> bool:
+        """Remarks or categories: text with no digit in it, which does not just say yes or no."""
+        column = self.table.columns[name]
+        if not is_text(column) or any(matching(c, r"\d").any() for c in (column[:1], column)):
+            return False
+        return bool(_yes_or_no(column).mean() < 0.5)
+
+    def codes(self, name: str) -> np.ndarray:
+        """Equal numbers for equal cells."""
+        self.require_filled(name)
+        column = self.table.columns[name]
+        return pc.index_in(column, column.unique()).to_numpy()
+
+    def require_filled(self, name: str, words: tuple[str, ...] = ("",)) -> None:
+        column = self.table.columns[name]
+        missing = column.is_null(nan_is_null=True)
+        if is_text(column):
+            text = pc.utf8_lower(column) if any(words) else column
+            missing = pc.or_(missing, pc.is_in(text, pa.array(words)))
+        if (row := pc.index(missing, True).as_py()) >= 0:
+            count = pc.sum(missing).as_py()
+            others = f", as in {count - 1:,} more rows" * (count > 1)
+            fault = f"the value is missing{others}; fill it in, or remove the row"
+            raise self.table.bad_cell(name, row, fault)
+
+    def _parsed(self, name: str) -> pa.ChunkedArray:
+        column = self.table.columns[name]
+        if _yes_or_no(column[:1])[0] and _yes_or_no(column).all():
+            return pc.is_in(pc.utf8_lower(column), pa.array(_TRUE))
+        mark = self._own_mark(name) or self._assumed_mark(name)
+        if mark == ".":
+            try:
+                return column.cast(pa.float64())
+            except pa.ArrowInvalid:
+                pass  # thousands separators, or a cell to be named below
+        if not (valid := matching(column, _number_pattern(mark))).all():
+            flags = _yes_or_no(column)
+            valid = flags if flags.sum() > valid.sum() else valid
+            row = int(valid.argmin())
+            way_out = "fix it" if valid.any() else "encode the column as numbers, or --drop it"
+            cell = column[row].as_py()[:60]
+            like = f" with {mark!r} as its decimal mark" * bool(numeric_cells(column)[row])
+            raise self.table.bad_cell(name, row, f"{cell!r} is not a number{like}; {way_out}")
+        column = pc.replace_substring_regex(column, f"[{_OTHER_MARK[mark]}]|{_SPACES}", "")
+        return pc.replace_substring(pc.replace_substring(column, mark, "."), "\N{MINUS SIGN}", "-")
+
+    def _own_mark(self, name: str) -> str | None:
+        """The decimal mark that the column itself proves: 1,5 does, but 1,500 does not."""
+        if name not in self._marks:
+            column = self.table.columns[name]
+            self._marks[name] = _proven_mark(column[:HEAD_CELLS]) or _proven_mark(column)
+        return self._marks[name]
+
+    @cached_property
+    def _marks_in_file(self) -> set[str]:
+        texts = (name for name in self._used if is_text(self.table.columns[name]))
+        return {mark for name in texts if (mark := self._own_mark(name))}
+
+    def _assumed_mark(self, name: str) -> str:
+        column = self.table.columns[name]
+        marked = matching(column, "[.,]")
+        if not marked.any() or not (marked := marked & numeric_cells(column)).any():
+            return "."
+        if len(self._marks_in_file) == 1:
+            return next(iter(self._marks_in_file))
+        commas_in_use = self.table.delimiter == ";" or "," in self._marks_in_file
+        if not commas_in_use and not matching(column, ",").any():
+            return "."
+        row = int(marked.argmax())
+        raise self.table.bad_cell(
+            name,
+            row,
+            f"{column[row].as_py()!r} may hold a decimal mark or a thousands separator; save the "
+            "file with commas between cells, decimal points and no thousands separators",
+        )
+
+
+def _yes_or_no(column: pa.ChunkedArray) -> np.ndarray:
+    return pc.is_in(pc.utf8_lower(column), pa.array(_TRUE + _FALSE)).to_numpy()
+
+
+def _proven_mark(column: pa.ChunkedArray) -> str | None:
+    column = column.filter(matching(column, "[.,]"))
+    point, comma = (matching(column, _number_pattern(mark)).sum() for mark in ".,")
+    return None if point == comma else "." if point > comma else ","

@@ -1,0 +1,26 @@
+"""Data that is given to a trained model, to be read by that model's names."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from edgeopt.data.card import ModelCard
+from edgeopt.data.labels import Label
+from edgeopt.data.reading import Reading
+
+
+@dataclass(frozen=True, eq=False)
+class Matched:
+    """Stands for `source` wherever data is loaded for a model's inputs."""
+
+    source: Any
+    reading: Reading
+    classes: tuple[Label, ...] = ()
+
+
+def matched(source: Any, card: ModelCard | None, target: str | None = None) -> Any:
+    """`target` names a table's label column where the model does not, or names another."""
+    if source is None or (card is None and target is None):
+        return source
+    if card is None:
+        return Matched(source, Reading(target))
+    return Matched(source, Reading(target or card.target, features=card.features), card.classes)
