@@ -74,6 +74,9 @@ class Cells:
         texts = np.array([unicodedata.normalize("NFC", text) for text in distinct.to_pylist()])
         return texts[pc.index_in(column, distinct).to_numpy()]
 
+    def is_blank(self, name: str) -> bool:
+        return set(self.table.columns[name].unique()[:3].to_pylist()) <= {"", None}
+
     def is_words(self, name: str) -> bool:
         """Remarks or categories: text with no digit in it, which does not just say yes or no."""
         column = self.table.columns[name]

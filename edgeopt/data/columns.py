@@ -35,7 +35,8 @@ def dataset_from_table(table: Table, reading: Reading) -> Dataset:
             f"{listed(list(table.columns), 12)}."
         )
     cells = Cells(table, [name for name in table.columns if name not in dropped])
-    y = cells.labels(target) if target else None
+    unlabelled = not target or (for_a_model and not reading.needs_target and cells.is_blank(target))
+    y = cells.labels(target) if target and not unlabelled else None
     candidates = [name for name in table.columns if name not in {target, group, *dropped}]
     judged = candidates if reading.by_time or not for_a_model else []
     suspects = {name: kind for name in judged if (kind := looks_like(cells, name))}
@@ -69,7 +70,7 @@ def _inferred(
     features, reasons = [], []
     for name in candidates:
         if name in suspects and name not in kept:
-            reasons.append(f"{name!r}, which looks like {suspects[name]}; --keep uses it anyway")
+            reasons.append(f"{name!r}, which looks like {suspects[name]} (see --keep)")
         elif name not in kept and cells.is_words(name):
             reasons.append(f"{name!r}, which holds no numbers; encode it as numbers to use it")
         else:

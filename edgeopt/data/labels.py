@@ -67,7 +67,14 @@ def places_among(classes: tuple[Label, ...], y: np.ndarray, what: str) -> np.nda
 
 
 def known_places(classes: tuple[Label, ...], y: np.ndarray, what: str) -> np.ndarray:
-    """As `places_among`, for the classes of a trained model, which must cover every label."""
+    """As `places_among`, for the classes of a trained model, which must cover every label.
+
+    Whole numbers beside classes that are words are places already.
+    """
+    y = _one_label_a_row(y, what)
+    words = all(isinstance(label, str) and not label.isdecimal() for label in classes)
+    if words and y.dtype.kind in "iu" and y.min() >= 0 and y.max() < len(classes):
+        return y.astype(np.int64)
     places = places_among(classes, y, what)
     if (places == UNSEEN).any():
         raise EdgeoptError(

@@ -56,8 +56,8 @@ def load_data(source: Source, reading: Reading = AS_STORED) -> Dataset:
 
 def load_inputs(source: Source, specs: Sequence[InputSpec], limit: int) -> list[np.ndarray]:
     """Up to `limit` samples for each of a model's inputs, in its shape and type."""
-    if isinstance(source, Matched) and source.reading.features:  # the labels need not be readable
-        source = Matched(source.source, replace(source.reading, target=None))
+    if isinstance(source, Matched):
+        source = source.without_labels()
     name, parts = read_parts(source, specs)
     arrays = parts[-1].arrays
     # Files are often sorted by class, so the first rows would not stand for the rest.

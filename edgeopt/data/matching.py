@@ -1,6 +1,6 @@
 """Data that is given to a trained model, to be read by that model's names."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from edgeopt.data.card import ModelCard
@@ -15,6 +15,11 @@ class Matched:
     source: Any
     reading: Reading
     classes: tuple[Label, ...] = ()
+
+    def without_labels(self) -> "Matched":
+        """For callers that need only the inputs, so that faults in the labels do not stop them."""
+        named = self.reading.features is not None
+        return Matched(self.source, replace(self.reading, target=None) if named else self.reading)
 
 
 def matched(source: Any, card: ModelCard | None, target: str | None = None) -> Any:
