@@ -34,6 +34,10 @@ class ModelCard:
     def to_dict(self) -> dict[str, Any]:
         return {"version": VERSION, **asdict(self)}
 
+    def names(self) -> dict[str, Any]:
+        """The part that goes into an export's report."""
+        return {k: v for k, v in self.to_dict().items() if k not in ("input_shape", "recipe")}
+
     @classmethod
     def from_dict(cls, stored: dict[str, Any], origin: Path) -> "ModelCard":
         if stored["version"] > VERSION:
@@ -71,3 +75,17 @@ def card_of(model: Any) -> ModelCard | None:
                 return ModelCard.from_dict(json.loads(member.read(_MAX_BYTES)), path)
     except (zipfile.BadZipFile, ValueError, KeyError, TypeError) as error:
         raise EdgeoptError(f"{path} is damaged ({brief(error)}); copy it again.") from error
+
+
+def card_beside(exported: Path) -> ModelCard | None:
+    """The names in the report that was written with an exported file, if it is still there."""
+    report = exported.with_suffix(".report.json")
+    if not report.is_file():
+        return None
+    try:
+        names = json.loads(report.read_text(encoding="utf-8")).get("names")
+        return ModelCard.from_dict(names, report) if names else None
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise EdgeoptError(
+            f"{report} is damaged ({brief(error)}); export again, or remove it."
+        ) from error

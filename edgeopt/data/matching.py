@@ -24,7 +24,7 @@ class Matched:
 
 def matched(source: Any, card: ModelCard | None, target: str | None = None) -> Any:
     """`target` names a table's label column where the model does not, or names another."""
-    if source is None or (card is None and target is None):
+    if source is None or isinstance(source, Matched) or (card is None and target is None):
         return source
     if card is None:
         return Matched(source, Reading(target))
