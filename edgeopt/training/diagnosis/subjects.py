@@ -42,7 +42,6 @@ class Subject:
     model: keras.Model
     data: str | None
     objective: Objective
-    targets: np.ndarray
     train: Rows
     held_out: Rows | None = None
     labelled: bool = True
@@ -137,6 +136,7 @@ def _unlabelled(
     output, generator = _first_output(model, inputs), np.random.default_rng(0)
     shape = (len(inputs[0]), *output.shape[1:])
     objective: Objective
+    targets: np.ndarray
     if scores_of(output) is not output or _hides_its_softmax(output):
         objective = CrossEntropy(classes := max(shape[-1], 2), _hides_its_softmax(output))
         targets = generator.integers(classes, size=shape[:-1])
