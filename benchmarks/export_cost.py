@@ -1,10 +1,12 @@
 """What an export takes in time and memory, beside the stock load-and-convert.
 
 Each figure comes from a fresh process, and starts once its libraries are imported.
+From ONNX to ONNX there is no stock converter; onnxslim, which verifies nothing, is shown instead.
 """
 
 import gc
 import multiprocessing
+import os
 import re
 import sys
 import time
@@ -29,6 +31,8 @@ def memory_mb(field: str) -> float:
 
 
 def cost(path: Path, format: str, ours: bool) -> tuple[float, float, bool]:
+    if ours:
+        os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"  # as the command does
     import onnx  # noqa: F401
     import onnxruntime  # noqa: F401
 
@@ -99,15 +103,15 @@ def main() -> None:
             times = f"{stock_seconds:.1f}", f"{seconds:.1f}"
             row(name, route, f"{weights:.1f}", *times, f"{stock_peak:.0f}", f"{peak:.0f}")
             what = f"{name} to {route}"
-            targets.expect(
-                seconds <= stock_seconds, f"{what}: {seconds / stock_seconds:.2f} of the time"
-            )
             if weights > LARGE_MB:
                 targets.expect(
                     peak < 8 * weights, f"{what}: peak {peak / weights:.1f}x the weights"
                 )
             if route == "onnx from onnx":
                 targets.expect(not tensorflow, f"{what}: TensorFlow is not imported")
+            else:
+                share = seconds / stock_seconds
+                targets.expect(share <= 1, f"{what}: {share:.2f} of the stock time")
     for residual in (False, True):
         growth = fresh(own_seconds, 2000, residual) / fresh(own_seconds, 200, residual)
         kind = "residual" if residual else "plain"

@@ -1,5 +1,6 @@
 """`edgeopt fuse-export` and `edgeopt inspect`."""
 
+import os
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -83,6 +84,8 @@ def fuse_export(no_fuse: bool, **options: Any) -> Outcome:
 
     MODEL is a .keras, .h5 or .onnx file, or a Keras 2 SavedModel folder.
     """
+    # oneDNN's allocator never gives back what loading a model briefly takes: twice the weights.
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
     from edgeopt.exporting.pipeline import export
     from edgeopt.report.export_tables import export_view
 

@@ -21,6 +21,7 @@ _SATURATION = {
     "selu": (-5.0, math.inf),
     "swish": (-8.0, math.inf),
     "hard_swish": (-3.0, math.inf),
+    "hard_sigmoid": (-3.0, 3.0),
     "sigmoid": (-6.5, 6.5),
     "tanh": (-3.2, 3.2),
 }
@@ -98,7 +99,8 @@ def _range(graph: Graph, tensor: Tensor, record: _Record, near_output: bool) -> 
         return max(low, float(record.lowest_winner) - _LOSING_MARGIN), high
     if reader and isinstance(reader.op, Activation):
         floor, ceiling = _SATURATION.get(reader.op.function, (-math.inf, math.inf))
-        low, high = max(low, floor), min(high, ceiling)
+        stretch = 1 / (6 * abs(reader.op.alpha)) if reader.op.function == "hard_sigmoid" else 1
+        low, high = max(low, floor * stretch), min(high, ceiling * stretch)
     if near_output or not tensor.producer:
         return low, high
     return _least_error(np.clip(np.concatenate(record.kept), low, high), low, high)

@@ -46,7 +46,9 @@ class ExactExport:
                 taps = self.verifier.run(written(self.tapped, scratch / path.name))
         runner = written(self.graph, path)
         actual = self.verifier.run(runner) + taps[len(runner.outputs) :]
-        return Verdict(*self.verifier.check(path.name, actual), target.notes(runner))
+        notes = target.notes(runner)
+        del runner  # the check may need the room for a float64 run
+        return Verdict(*self.verifier.check(path.name, actual), notes)
 
     def known_answers(self, runner: Runner) -> tuple[list[np.ndarray], list[np.ndarray]]:
         # Seeded afresh, so that no row of the user's data ends up in their firmware.

@@ -92,7 +92,7 @@ class ReducedExport:
         """Labels go with the first output."""
         graph = self._source.graph
         gates: list[Gate] = []
-        before = run_all(graph, split.held_out, lambda batch: self._source.run(batch, []))
+        before = run_all(graph, split.held_out, self._source.open([]))
         for (name, tensor), values in zip(graph.outputs.items(), before, strict=True):
             op = tensor.producer and tensor.producer.op
             softmax = isinstance(op, Softmax) and op.axis == tensor.rank - 1

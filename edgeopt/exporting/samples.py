@@ -1,7 +1,7 @@
 """The inputs that an export is verified on."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any
@@ -10,12 +10,11 @@ import numpy as np
 
 from edgeopt.data.loading import load_inputs
 from edgeopt.errors import EdgeoptError
+from edgeopt.formats.source import Run
 from edgeopt.graph.graph import Graph, Node, Tensor
 from edgeopt.graph.maps import Blocked, Map, Shape
 from edgeopt.graph.ops import Affine, Cast, Linear, Opaque, Pad, Reshape, Transpose, Weights
 from edgeopt.runtimes.base import Spec
-
-Run = Callable[[list[np.ndarray]], list[np.ndarray]]
 
 _MOST, _FEWEST = 256, 6
 # How many values, over all layers, the samples may take in all, and in one call.

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from edgeopt.errors import EdgeoptError, VerificationError
-from edgeopt.exporting.samples import Run, choose_samples, run_all
+from edgeopt.exporting.samples import choose_samples, run_all
 from edgeopt.exporting.tolerance import Expectation
-from edgeopt.formats.source import Source
+from edgeopt.formats.source import Run, Source
 from edgeopt.graph.graph import Graph, Names, Node
 from edgeopt.graph.ops import Activation, Opaque, Softmax
 from edgeopt.runtimes.base import Runner
@@ -56,7 +56,7 @@ class Verifier:
             or bool(t.producer and isinstance(t.producer.op, Opaque))
             for t in compared
         ]
-        self._source_values = self._run_all(lambda batch: source.run(batch, self.taps))
+        self._source_values = self._run_all(source.open(self.taps))
         for label, values in zip(self._labels, self._source_values, strict=True):
             if not np.isfinite(values).all():
                 advice = "give --data with real inputs" if data is None else "check it and the data"
@@ -131,7 +131,7 @@ class Verifier:
     def _in_float64(self) -> list[Expectation] | None:
         """Decides where the source's own rounding may be the larger error."""
         try:
-            precise = self._run_all(lambda batch: self.source.run(batch, self.taps, precise=True))
+            precise = self._run_all(self.source.open(self.taps, precise=True))
         except EdgeoptError:  # the framework lacks a float64 kernel, so the float32 verdict stands
             return None
         triples = zip(self._source_values, self._squashed, precise, strict=True)

@@ -1,7 +1,7 @@
 """A model as read: its graph, and the original to check exports against."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from edgeopt.graph.maps import Shape
 
 # Sizes for inputs, by name. The key None stands for a model's only input.
 InputShapes = Mapping[str | None, Sequence[int]]
+Run = Callable[[list[np.ndarray]], list[np.ndarray]]
 
 
 class Source(ABC):
@@ -20,10 +21,8 @@ class Source(ABC):
         return True
 
     @abstractmethod
-    def run(
-        self, inputs: Sequence[np.ndarray], taps: Sequence[str], *, precise: bool = False
-    ) -> list[np.ndarray]:
-        """The original's outputs, run by its own framework, and then one array for each tap.
+    def open(self, taps: Sequence[str], *, precise: bool = False) -> Run:
+        """Runs the original in its own framework: its outputs, and then an array for each tap.
 
         A tap names a softmax, sigmoid or tanh node of `graph` and stands for that node's input.
         `precise` computes in float64.

@@ -98,6 +98,8 @@ def _affine(graph: Graph, node: Node, inputs: list[Tensor]) -> Tensor | None:
     if not change.shifts:
         return None
     between = Grid.covering(grid.low - change.shift.max(), grid.high - change.shift.min())
+    if tensor.grid and change.scale.size == 1 and change.scale.item():
+        between = tensor.grid.times(change.scale.item())
     tensor = graph.add(
         f"{node.name}/scale", replace(op, map=change.scale_only()), tensor, grid=between
     )

@@ -92,7 +92,9 @@ def test_every_activation_stays_in_integers_in_tflite(activation, tmp_path):
     model = network((6, 6, 3), layers)
     result = int8(model, tmp_path, max_drop=5)
     assert min(snr(file, model) for file in result.files) > 22
-    assert not [op for op in result["tflite"].float_ops if "restore" not in op]
+    kinds = [layer.kind for layer in list_tflite(result["tflite"].path)]
+    assert kinds.count("DEQUANTIZE") == 1
+    assert len(result["tflite"].float_ops) == len(kinds) - 1 - kinds.index("DEQUANTIZE")
     assert not {"Conv", "FusedConv", "Gemm", "FusedGemm"} & set(result["onnx"].float_ops)
     operators = (
         schema.ModelT.InitFromPackedBuf(result["tflite"].path.read_bytes()).subgraphs[0].operators

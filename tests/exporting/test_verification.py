@@ -126,7 +126,7 @@ def test_the_float64_run_is_exact_and_leaves_the_model_as_it_was():
     model = network((6,), [L.Dense(4, name="dense"), BN(name="bn")])
     x = np.random.default_rng(0).normal(size=(5, 6)).astype(np.float32)
     kernel, bias, gamma, beta, mean, variance = (w.astype(float) for w in model.get_weights())
-    (precise,) = open_source(model, None, None, False).run([x], [], precise=True)
+    (precise,) = open_source(model, None, None, False).open([], precise=True)([x])
     expected = (x @ kernel + bias - mean) / np.sqrt(variance + 1e-3) * gamma + beta
     np.testing.assert_allclose(precise, expected, atol=1e-9)
     assert predict(model, [x])[0].dtype == np.float32

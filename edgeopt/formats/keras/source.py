@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import keras
@@ -11,7 +12,7 @@ from edgeopt.errors import EdgeoptError, brief
 from edgeopt.formats.keras.calls import KerasOrigin
 from edgeopt.formats.keras.loading import deep_recursion
 from edgeopt.formats.keras.reader import Reader, functional_form
-from edgeopt.formats.source import InputShapes, Source, fixed_shapes
+from edgeopt.formats.source import InputShapes, Run, Source, fixed_shapes
 from edgeopt.graph.graph import Graph
 from edgeopt.graph.ops import Cast
 from edgeopt.runtimes.keras_model import KerasRunner
@@ -36,13 +37,17 @@ class KerasSource(Source):
             if tensor.dtype != spec.dtype.name:
                 tensor = graph.add(f"{spec.name}/cast", Cast(spec.dtype.name), tensor)
             graph.outputs[spec.name] = tensor
+        self._forgetful = list(_forgetting_dead_tensors(functional))
         self.graph, self._hooks = graph.rewritten(), reader.hooks
 
     def can_tap(self, node: str) -> bool:
         return node in self._hooks
 
-    def run(
-        self, inputs: Sequence[np.ndarray], taps: Sequence[str], *, precise: bool = False
+    def open(self, taps: Sequence[str], *, precise: bool = False) -> Run:
+        return partial(self._run, taps, precise)
+
+    def _run(
+        self, taps: Sequence[str], precise: bool, inputs: list[np.ndarray]
     ) -> list[np.ndarray]:
         hooks = [self._hooks[tap] for tap in taps]
         seen: dict[int, list[np.ndarray]] = {}
@@ -54,6 +59,8 @@ class KerasSource(Source):
             for layer in self._runner.model._flatten_layers() if precise else ():
                 if not getattr(layer, "quantization_mode", None):
                     stack.enter_context(_swapped(layer, "_dtype_policy", _Float64("float32")))
+            for arguments, fill_in in self._forgetful:
+                stack.enter_context(_swapped(arguments, "fill_in", fill_in))
             try:
                 outputs = self._runner.run(inputs)
             except Exception as error:
@@ -71,6 +78,25 @@ class _Float64(keras.DTypePolicy):
     """Mixed precision the other way round: float32 weights, widened for each use."""
 
     compute_dtype = "float64"
+
+
+def _forgetting_dead_tensors(model: Any) -> Iterator[tuple[Any, Callable[..., Any]]]:
+    """For each call's arguments, a `fill_in` that lets go of the tensors that no later call reads.
+
+    Keras itself keeps every layer's output until the model returns.
+    """
+
+    def fill_in(arguments: Any, dead: set[int], values: dict[int, Any]) -> Any:
+        filled = type(arguments).fill_in(arguments, values)
+        values.update(dict.fromkeys(dead))
+        return filled
+
+    needed = set(map(id, model.outputs))
+    for depth in sorted(model._nodes_by_depth):
+        for node in reversed(model._nodes_by_depth[depth]):
+            dead = set(map(id, node.input_tensors)) - needed
+            needed |= dead
+            yield node.arguments, partial(fill_in, node.arguments, dead)
 
 
 def _watching(function: Callable[..., Any], seen: list[np.ndarray]) -> Callable[..., Any]:

@@ -1,6 +1,7 @@
 """Runs the source model, for exports to be compared with."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from edgeopt.formats.onnx.carried import with_inner_nodes
 from edgeopt.formats.onnx.loading import load
 from edgeopt.formats.onnx.precise import Float64Runner
 from edgeopt.formats.onnx.preparing import inlined, prepare
+from edgeopt.formats.source import Run
 from edgeopt.graph.graph import Names
 from edgeopt.graph.maps import Shape
 from edgeopt.runtimes.base import Runner, Spec
@@ -59,18 +61,20 @@ def _expose(model: onnx.ModelProto, taps: Sequence[Tap]) -> None:
         graph.output.append(helper.make_empty_tensor_value_info(output))
 
 
-def run_source(
-    source: Path | onnx.ModelProto,
-    specs: list[Spec],
-    inputs: Sequence[np.ndarray],
-    taps: Sequence[Tap],
-    precise: bool,
-) -> list[np.ndarray]:
-    """Opens the model afresh, so that no copy of the weights outlives the call."""
-    try:
+def open_source(
+    source: Path | onnx.ModelProto, specs: list[Spec], taps: Sequence[Tap], precise: bool
+) -> Run:
+    """Opens the model afresh, so that no copy of the weights outlives the result."""
+    with _explained(precise):
         runner = (_float64_runner if precise else _float32_runner)(source, taps)
-        runner.inputs = specs
-        return runner.run(inputs)
+    runner.inputs = specs
+    return _explained(precise)(runner.run)
+
+
+@contextmanager
+def _explained(precise: bool) -> Iterator[None]:
+    try:
+        yield
     except EdgeoptError:
         raise
     except Exception as error:  # the error classes of neither library share a narrower base

@@ -7,10 +7,10 @@ import numpy as np
 import onnx
 
 from edgeopt.formats.onnx.loading import load
-from edgeopt.formats.onnx.oracle import Tap, run_source
+from edgeopt.formats.onnx.oracle import Tap, open_source
 from edgeopt.formats.onnx.preparing import prepare
 from edgeopt.formats.onnx.reader import read_onnx
-from edgeopt.formats.source import InputShapes, Source
+from edgeopt.formats.source import InputShapes, Run, Source
 from edgeopt.runtimes.base import Spec
 
 
@@ -34,8 +34,5 @@ class OnnxSource(Source):
     def can_tap(self, node: str) -> bool:
         return node in self._taps
 
-    def run(
-        self, inputs: Sequence[np.ndarray], taps: Sequence[str], *, precise: bool = False
-    ) -> list[np.ndarray]:
-        tapped = [self._taps[name] for name in taps]
-        return run_source(self._model, self._specs, inputs, tapped, precise)
+    def open(self, taps: Sequence[str], *, precise: bool = False) -> Run:
+        return open_source(self._model, self._specs, [self._taps[name] for name in taps], precise)

@@ -19,16 +19,26 @@ _SHARED_BYTES = 8192
 
 
 class AlignedBuffer(schema.BufferT):
-    """The schema asks for data on 16-byte boundaries, which its Python classes leave out."""
+    """The schema asks for data on 16-byte boundaries, which its Python classes leave out.
+
+    They also copy it twice on the way.
+    """
 
     def Pack(self, builder: flatbuffers.Builder) -> int:
-        if self.data is not None:
-            builder.Prep(16, len(self.data))
-        return super().Pack(builder)
+        if self.data is None:
+            return super().Pack(builder)
+        size = len(self.data)
+        builder.StartVector(1, size, 16)
+        builder.head -= size
+        memoryview(builder.Bytes)[builder.head : builder.head + size] = self.data.data
+        data = builder.EndVector()
+        schema.BufferStart(builder)
+        schema.BufferAddData(builder, data)
+        return schema.BufferEnd(builder)
 
 
 def serialise(model: schema.ModelT) -> memoryview:
-    model.buffers = [AlignedBuffer(each.data, each.offset, each.size) for each in model.buffers]
+    model.buffers = [AlignedBuffer(each.data) for each in model.buffers]
     weights = sum(len(each.data) + 64 for each in model.buffers if each.data is not None)
     tensors = sum(len(subgraph.tensors) for subgraph in model.subgraphs)
     # Sized ahead, because growing would hold the weights three times over.

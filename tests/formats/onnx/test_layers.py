@@ -157,7 +157,7 @@ def test_is_read_natively(source, expected, tmp_path):
     assert all(file.verified for file in result.files)
     (tensor,) = read.graph.inputs.values()
     x = np.random.default_rng(0).normal(size=[3, *(size or 5 for size in tensor.shape[1:])])
-    (single,), (double,) = read.run([x], []), read.run([x], [], precise=True)
+    (single,), (double,) = read.open([])([x]), read.open([], precise=True)([x])
     assert double.dtype == np.float64
     np.testing.assert_allclose(single, double, rtol=1e-4, atol=1e-5)
 
@@ -196,8 +196,8 @@ def test_a_large_mean_is_still_subtracted_first(tmp_path):
 def test_float64_keeps_what_float32_loses():
     source = OnnxSource(model("a = Add(x, big) b = Relu(a) y = Sub(b, big)", big=1e9))
     x = np.full((2, 4), 0.25, np.float32)
-    assert not source.run([x], [])[0].any()
-    assert (source.run([x], [], precise=True)[0] == x).all()
+    assert not source.open([])([x])[0].any()
+    assert (source.open([], precise=True)([x])[0] == x).all()
 
 
 @pytest.mark.parametrize("precise", [False, True])
@@ -205,5 +205,5 @@ def test_a_tap_has_the_shape_of_the_graph_at_any_batch(precise):
     source = OnnxSource(model("y = Softmax<axis=2>(x)", "2,3,4,5", opset=11))
     (softmax,) = (node for node in source.graph if node.op.kind == "softmax")
     x = np.random.default_rng(0).normal(size=(5, 3, 4, 5)).astype(np.float32)
-    _, tapped = source.run([x], [softmax.name], precise=precise)
+    _, tapped = source.open([softmax.name], precise=precise)([x])
     np.testing.assert_array_equal(tapped, x.reshape(5, 3, 20))
