@@ -11,13 +11,8 @@ POLL_SECONDS = 3
 
 
 class Watch:
-    def __init__(
-        self,
-        read: Callable[[], Sensors],
-        tell: Callable[[str], None],
-        wait: Callable[[float], None] = sleep,
-    ) -> None:
-        self._read, self._tell, self._wait = read, tell, wait
+    def __init__(self, read: Callable[[], Sensors], tell: Callable[[str], None]) -> None:
+        self._read, self._tell = read, tell
         self._readings: list[Sensors] = []
 
     def cool_down(self) -> None:
@@ -27,7 +22,7 @@ class Watch:
         for _ in range(COOLING_SECONDS // POLL_SECONDS):
             if not now.hot:
                 break
-            self._wait(POLL_SECONDS)
+            sleep(POLL_SECONDS)
             now = self._read()
         self._readings.append(now)
 

@@ -48,15 +48,15 @@ def describe(path: Path) -> dict[str, Any]:
 
 def library_of(path: Path) -> bytes:
     """A shared library for the generated file. The latest few are remembered by content."""
-    description, source = describe(path), path.with_suffix(".c")
+    describe(path)  # refuses a damaged pair of files
+    source = path.with_suffix(".c")
     settings = (sha256(source), compiler(), os.environ.get("CFLAGS"))
     remembered = _remembered(settings)
     if not remembered:
         with tempfile.TemporaryDirectory(prefix="edgeopt-") as scratch:
-            harness, library = Path(scratch, "harness.c"), Path(scratch, "model" + _SUFFIX)
-            harness.write_text(harness_text(description))
+            library = Path(scratch, "model" + _SUFFIX)
             try:
-                build_library([source, harness], library)
+                build_library(write_sources(path, Path(scratch)), library)
             except EdgeoptError as error:
                 raise EdgeoptError(f"{source} may be truncated or edited: {error}") from error
             remembered.append(library.read_bytes())
@@ -68,7 +68,15 @@ def _remembered(_settings: object) -> list[bytes]:
     return []
 
 
-def harness_text(description: dict[str, Any]) -> str:
+def write_sources(path: Path, folder: Path, definitions: str = "") -> list[Path]:
+    """The model and its harness, under plain names: zig cannot take every path."""
+    model, harness = folder / "model.c", folder / "harness.c"
+    model.write_bytes(path.with_suffix(".c").read_bytes())
+    harness.write_text(definitions + _harness(describe(path)))
+    return [model, harness]
+
+
+def _harness(description: dict[str, Any]) -> str:
     prefix, count = description["prefix"], len(description["inputs"]) + len(description["outputs"])
     pointers = "void *, " * count
     arguments = "".join(f"port[{index}], " for index in range(count))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edgeopt.runtimes.compiled import describe, harness_text
+from edgeopt.runtimes.compiled import describe, write_sources
 from edgeopt.runtimes.compiler import ZIG, run_compiler
 
 # The name in /proc/cpuinfo -> zig's.
@@ -65,8 +65,8 @@ def static_program(path: Path, platform: Platform) -> bytes:
         f"#define WORKSPACE_BYTES {int(description['workspace_bytes'])}\n"
     )
     with tempfile.TemporaryDirectory(prefix="edgeopt-") as scratch:
-        harness, program = Path(scratch, "harness.c"), Path(scratch, "program")
-        harness.write_text(layout + harness_text(description))
+        program = Path(scratch, "program")
+        sources = write_sources(path, Path(scratch), layout)
         flags = ["-target", platform.triple, f"-mcpu={platform.cpu}", "-O2", "-static", "-s"]
-        run_compiler([*ZIG, *flags, path.with_suffix(".c").absolute(), harness, "-o", program])
+        run_compiler([*ZIG, *flags, *sources, "-o", program])
         return program.read_bytes()

@@ -16,9 +16,8 @@ DOWNLOADS = (
 _BUILDS = {"aarch64": "android_aarch64_benchmark_model", "armv7l": "android_arm_benchmark_model"}
 
 
-def _cached(architecture: str) -> Path:
-    cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    return Path(cache, "edgeopt", _BUILDS[architecture])
+def _cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "edgeopt")
 
 
 def why_no_tool(settings: Settings, architecture: str) -> str | None:
@@ -28,7 +27,7 @@ def why_no_tool(settings: Settings, architecture: str) -> str | None:
         return None
     if architecture not in _BUILDS:
         return f"Google has no benchmark_model for {architecture}; build one and give it as --tool"
-    if settings.download_tool or _cached(architecture).is_file():
+    if settings.download_tool or (_cache() / _BUILDS[architecture]).is_file():
         return None
     return "TFLite needs Google's benchmark_model; add --download-tool, or give it as --tool PATH"
 
@@ -36,7 +35,7 @@ def why_no_tool(settings: Settings, architecture: str) -> str | None:
 def find_tool(settings: Settings, architecture: str) -> Path:
     if settings.tool is not None:
         return Path(settings.tool)
-    target = _cached(architecture)
+    target = _cache() / _BUILDS[architecture]
     if not target.is_file():
         url = f"{DOWNLOADS}/{target.name}"
         settings.tell(f"Downloading {url} to {target}")

@@ -38,7 +38,8 @@ class WorkerEngine:
         self._name = python
         if "/" in python and not python.startswith("/"):  # we are not in the home folder
             python = f"{device.shell.run('echo ~')[-1]}/{python.removeprefix('~/')}"
-        self._command = ["env", "OPENBLAS_NUM_THREADS=1", python]
+        # A runtime's own temporary files must go with ours.
+        self._command = ["env", f"TMPDIR={self._shell.folder}", "OPENBLAS_NUM_THREADS=1", python]
         self._command.append(device.send(worker_archive(), ".zip"))
         self.versions: dict[str, str] = {}
 

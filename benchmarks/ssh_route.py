@@ -1,0 +1,48 @@
+"""The ssh route against the local one, through a real OpenSSH server on loopback.
+
+Run as `python -m benchmarks.ssh_route`, on a quiet machine.
+"""
+
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import edgeopt
+from benchmarks.common import Targets, geometric_mean, header, row
+from tests.benchmarking.boards import loopback_board, why_no_board
+from tests.benchmarking.models import dense
+
+WIDTHS = [784, 300, 100, 10]
+TURNS = 3  # the routes take turns, so that the machine's drift favours neither
+SECONDS = 4
+WITHIN = 0.15
+
+
+def main() -> None:
+    if reason := why_no_board():
+        sys.exit(f"Cannot start the server: {reason}.")
+    with tempfile.TemporaryDirectory() as scratch, loopback_board(Path(scratch)) as board:
+        os.environ["EDGEOPT_SSH"] = board.ssh
+        files = [dense(Path(scratch, f"dense.{suffix}"), WIDTHS) for suffix in ("tflite", "onnx")]
+        files.append(edgeopt.export(files[1], scratch, formats="c").files[0].path)
+        common = {"max_seconds": SECONDS, "cores": str(max(os.sched_getaffinity(0)))}
+        local, remote = [], []
+        for _ in range(TURNS):
+            local.append(edgeopt.bench(files, **common).results)
+            over_ssh = {"device": board.address, "remote_python": sys.executable}
+            remote.append(edgeopt.bench(files, **common, **over_ssh).results)
+    targets = Targets()
+    header("runtime", "local µs", "ssh µs", "ratio")
+    for index, timing in enumerate(local[0]):
+        here, there = (geometric_mean(run[index].median_us for run in r) for r in (local, remote))
+        row(timing.runtime, f"{here:.2f}", f"{there:.2f}", f"{there / here:.3f}")
+        targets.expect(
+            abs(there / here - 1) <= WITHIN,
+            f"{timing.runtime} over ssh is within {WITHIN:.0%} of local: {there / here - 1:+.1%}",
+        )
+    targets.finish()
+
+
+if __name__ == "__main__":
+    main()
