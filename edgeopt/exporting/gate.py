@@ -13,8 +13,9 @@ import numpy as np
 
 from edgeopt.data.labels import Label, class_indices
 
-# Labels that fit the model badly would let anything pass, so the label-free loss is bounded too.
-_UNLABELLED_SLACK = 5
+# Labels that fit badly, or probabilities that favour no class, would let anything pass. So the
+# error's share of the variance is bounded too, at this many times the allowed drop.
+_SLACK = 5
 
 
 @dataclass(frozen=True)
@@ -40,21 +41,21 @@ class Quality:
     classes: list[ClassRecall] | None = None
 
 
+def _powers(before: np.ndarray, after: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each channel: the error's mean square, and the output's variance across samples."""
+    shape = (len(before), -1, before.shape[-1] if before.ndim > 1 else 1)
+    before, after = (np.asarray(each, float).reshape(shape) for each in (before, after))
+    noise = np.nan_to_num(np.square(after - before).mean(axis=(0, 1)), nan=np.inf, posinf=np.inf)
+    variance = before.var(axis=0).mean(axis=0)
+    return noise, np.where(variance > 1e-13 * np.square(before).mean(axis=(0, 1)), variance, 0)
+
+
 def noise_share(before: np.ndarray, after: np.ndarray) -> float:
     """The error's variance over the output's, averaged over the channels that vary."""
-    before, after = (
-        np.asarray(a, float).reshape(len(a), -1, *a.shape[1:][-1:]) for a in (before, after)
-    )
-    noise = (
-        np.nan_to_num(np.square(after - before), nan=np.inf)
-        .reshape(-1, before.shape[-1])
-        .mean(axis=0)
-    )
-    variance = before.reshape(-1, before.shape[-1]).var(axis=0)
-    varying = variance > 1e-12 * np.square(before).mean()
-    if not varying.any():
-        return float(min(noise.mean() / (np.square(before).mean() or 1), 1))
-    return float(np.minimum(noise[varying] / variance[varying], 1).mean())
+    noise, variance = _powers(before, after)
+    if not variance.any():
+        return float(min(noise.mean() / (np.square(before, dtype=float).mean() or 1), 1))
+    return float(np.minimum(noise[variance > 0] / variance[variance > 0], 1).mean())
 
 
 @dataclass(frozen=True)
@@ -70,70 +71,80 @@ class Gate:
 
     def judge(self, after: np.ndarray) -> tuple[Quality, list[str]]:
         """The figures, and each reason to refuse the file."""
-        before = self.before
-        noise = float(np.square(after.astype(float) - before).mean())
-        ratio = (before.astype(float).var(axis=0).mean() + 1e-30) / (noise + 1e-30)
-        snr = 10 * math.log10(ratio) if math.isfinite(noise) else -999.0
-        quality = Quality(
-            self.output, len(before), snr, "variance", 100 * noise_share(before, after)
-        )
-        faults: list[str] = []
-        if self.probabilities:
-            scores = _class_scores(before)
-            old, new = scores.argmax(-1), _class_scores(after).argmax(-1)
-            regret = scores.max(-1) - np.take_along_axis(scores, new[..., None], -1)[..., 0]
-            drop, agreement = 100 * float(regret.mean()), float((old == new).mean())
-            quality = replace(quality, measure="expected accuracy", drop=drop, agreement=agreement)
-            if self.labels is None:
-                classes = tuple(range(scores.shape[-1]))
-                faults += _lost_classes(
-                    classes, old.ravel(), old.ravel(), new.ravel(), self.max_drop, only_halved=True
-                )
-        unlabelled = quality
-        quality = self._with_labels(quality, after, faults)
-        for each, limit in (
-            (quality, self.max_drop),
-            (unlabelled, _UNLABELLED_SLACK * self.max_drop),
-        ):
-            if not each.drop <= limit + 1e-9:
-                faults.insert(
-                    0, f"output '{self.output}' loses {each.drop:.2f} points of {each.measure}"
-                )
-                break
+        noise, variance = (float(each.sum()) + 1e-30 for each in _powers(self.before, after))
+        snr = 10 * math.log10(max(variance / noise, 1e-30))
+        share = noise_share(self.before, after)
+        quality = Quality(self.output, len(after), snr, "variance", 100 * share)
+        if self._has_classes:
+            old, new = self._answers(after)
+            quality = replace(quality, agreement=float((old == new).mean()))
+        # Rare classes' probabilities are all noise in int8, so those channels are pooled.
+        distortion = 100 * (min(noise / variance, 1) if self.probabilities else share)
+        quality, faults = self._labelled(quality, after) or self._unlabelled(quality, after)
+        if quality.drop > self.max_drop + 1e-9:
+            loss = f"{quality.drop:.2f} points of {quality.measure}"
+            faults.insert(0, f"output '{self.output}' loses {loss}")
+        elif distortion > _SLACK * self.max_drop:
+            faults.append(f"{distortion:.1f}% of the variance of output '{self.output}' is error")
         return quality, faults
 
-    def _with_labels(self, quality: Quality, after: np.ndarray, faults: list[str]) -> Quality:
+    @property
+    def _has_classes(self) -> bool:
+        before = self.before
+        return self.probabilities or before.size == len(before) * before.shape[-1] > len(before)
+
+    def _answers(self, after: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        old, new = (_class_scores(each).argmax(-1).ravel() for each in (self.before, after))
+        return old, new
+
+    def _unlabelled(self, quality: Quality, after: np.ndarray) -> tuple[Quality, list[str]]:
+        if not self.probabilities:
+            return quality, []
+        old, new = self._answers(after)
+        scores = _class_scores(self.before).reshape(len(old), -1)
+        regret = scores.max(axis=1) - scores[np.arange(len(new)), new]
+        names = tuple(range(scores.shape[1]))
+        faults = _lost_classes(names, old, old, new, self.max_drop, only_halved=True)
+        drop = 100 * float(regret.mean())
+        return replace(quality, measure="expected accuracy", drop=drop), list(faults)
+
+    def _labelled(self, quality: Quality, after: np.ndarray) -> tuple[Quality, list[str]] | None:
+        """None unless the labels are this output's classes or values."""
         before, labels = self.before, self.labels
         if labels is None or self.all_labels is None:
-            return quality
-        one_a_sample = before.size == len(before) * before.shape[-1]
-        scored = one_a_sample and (self.probabilities or before.shape[-1] > 1)
-        found = scored and class_indices(labels, self.all_labels, max(before.shape[-1], 2))
-        if found:
-            names, truth = found
-            old, new = (_class_scores(a.reshape(len(a), -1)).argmax(-1) for a in (before, after))
-            faults += _lost_classes(names, truth, old, new, self.max_drop)
-            accuracy = [float((each == truth).mean()) for each in (old, new)]
-            recalls = [
-                ClassRecall(
-                    names[c], int(rows.sum()), *(float((e[rows] == c).mean()) for e in (old, new))
-                )
-                for c, rows in ((c, truth == c) for c in np.unique(truth))
-            ]
-            return replace(
-                quality,
-                measure="accuracy",
-                drop=100 * (accuracy[0] - accuracy[1]),
-                agreement=float((old == new).mean()),
-                accuracy_before=accuracy[0],
-                accuracy_after=accuracy[1],
-                classes=recalls,
-            )
-        if labels.dtype.kind in "fiu" and labels.size == before.size and not self.probabilities:
-            truth = labels.reshape(before.shape)
-            drop = 100 * (noise_share(truth, after) - noise_share(truth, before))
-            return replace(quality, measure="R²", drop=drop)
-        return quality
+            return None
+        if self._has_classes:
+            (old, new), classes = self._answers(after), _class_scores(before).shape[-1]
+            if len(old) == len(labels) and (
+                found := class_indices(labels, self.all_labels, classes)
+            ):
+                names, truth = found
+                faults = _lost_classes(names, truth, old, new, self.max_drop)
+                return _with_accuracy(quality, names, truth, old, new), list(faults)
+        if self.probabilities or labels.dtype.kind not in "fiu" or labels.size != before.size:
+            return None
+        truth = labels.reshape(before.shape)
+        drop = 100 * (noise_share(truth, after) - noise_share(truth, before))
+        return replace(quality, measure="R²", drop=drop), []
+
+
+def _with_accuracy(
+    quality: Quality, names: tuple[Label, ...], truth: np.ndarray, old: np.ndarray, new: np.ndarray
+) -> Quality:
+    def recall(index: int) -> ClassRecall:
+        rows = truth == index
+        before, after = (float((each[rows] == index).mean()) for each in (old, new))
+        return ClassRecall(names[index], int(rows.sum()), before, after)
+
+    before, after = (float((each == truth).mean()) for each in (old, new))
+    return replace(
+        quality,
+        measure="accuracy",
+        drop=100 * (before - after),
+        accuracy_before=before,
+        accuracy_after=after,
+        classes=[recall(index) for index in np.unique(truth)],
+    )
 
 
 def _class_scores(values: np.ndarray) -> np.ndarray:
