@@ -7,7 +7,6 @@ import keras
 import numpy as np
 
 from edgeopt.data.labels import UNSEEN
-from edgeopt.training.network import without_softmax
 from edgeopt.training.objective import row_losses, target_scaling
 from edgeopt.training.task import Part
 
@@ -25,10 +24,9 @@ class Score(NamedTuple):
 
 def evaluate(model: keras.Model, part: Part) -> Score:
     """Rows of a class that the model lacks count as wrong, and stay out of the loss."""
-    to_logits = without_softmax(model)
     step = min(_PREDICTION_ROWS, _rows_that_fit(model))
     batches = np.split(part.x, range(step, len(part.x), step))
-    logits = np.concatenate([to_logits(x, training=False) for x in batches])
+    logits = np.concatenate([_logits(model, x) for x in batches])
     if scaling := target_scaling(model):
         errors = logits.astype(np.float64) * scaling.deviation + scaling.mean - part.y
         known, metric = np.ones(len(logits), bool), math.sqrt(np.square(errors).mean())
@@ -36,6 +34,14 @@ def evaluate(model: keras.Model, part: Part) -> Score:
         known, metric = part.y != UNSEEN, float(np.mean(logits.argmax(axis=1) == part.y))
     losses = np.asarray(row_losses(model, part.y[known], logits[known]))
     return Score(float(losses.mean(dtype=np.float64)), metric)
+
+
+def _logits(model: keras.Model, x: np.ndarray) -> np.ndarray:
+    """Without the last layer: a saturated softmax hides how large a loss has grown."""
+    flow = keras.ops.convert_to_tensor(x)
+    for layer in model.layers[1:-1]:
+        flow = layer(flow, training=False)
+    return np.asarray(flow)
 
 
 def _rows_that_fit(model: keras.Model) -> int:

@@ -11,7 +11,6 @@ from edgeopt.training.recipe import Recipe
 from edgeopt.training.scaling import Scaling, measure_scaling
 from edgeopt.training.task import Task
 
-LOGITS = "logits"
 PREDICTION = "prediction"
 _GAINS = {"glorot": 1.0, "he": 2.0, "lecun": 1.0}
 _BN_MOMENTUM = 0.99
@@ -43,14 +42,6 @@ def build_network(
     ):
         flow = layer(flow)
     return keras.Model(inputs, flow, name=f"{recipe.activation}_bn_{recipe.bn}")
-
-
-def without_softmax(model: keras.Model) -> keras.Model:
-    """The same layers up to the logits: a saturated softmax hides how large a loss has grown.
-
-    For a regression, the logits are the standardised predictions.
-    """
-    return keras.Model(model.input, model.get_layer(LOGITS).output)
 
 
 class _Builder:
@@ -85,7 +76,7 @@ class _Builder:
                 kind = layers.AlphaDropout if recipe.activation == "selu" else layers.Dropout
                 yield kind(recipe.dropout, seed=self._seed(), name=f"dropout_{number}")
         yield layers.Dense(
-            outputs, kernel_initializer=last, kernel_regularizer=self._penalty(), name=LOGITS
+            outputs, kernel_initializer=last, kernel_regularizer=self._penalty(), name="logits"
         )
         if target:
             yield layers.Rescaling(target.deviation.tolist(), target.mean.tolist(), name=PREDICTION)
