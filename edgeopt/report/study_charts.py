@@ -34,7 +34,7 @@ def draw_front(result: StudyResult, width: float) -> Figure:
         handles.append(_key(words.BN_NAMES[bn], marker=_MARKERS[bn], color=_INK, mfc="white"))
     if best := result.recommended:
         ring: dict[str, Any] = {"marker": "o", "mfc": "none", "mec": _INK, "mew": 1.5, "ls": ""}
-        handles += axes.plot(best.latency_us, best.score, ms=15, label="recommended", **ring)
+        handles += axes.plot(best.latency_us, best.score, ms=15, label="chosen", **ring)
     times = [entry.latency_us for entry in entries]
     # A budget far beyond the slowest would squeeze the points together.
     if (limit := result.budget.latency_us) and limit < 2 * max(times):

@@ -9,7 +9,7 @@ from edgeopt.report import study_words as words
 from edgeopt.report.bench_words import figure, printable
 from edgeopt.studying.results import StudyResult
 
-_STYLES = {"recommended": "bold green", "nearest": "bold yellow", "over budget": "dim"}
+_STYLES = {"chosen": "bold green", "nearest": "bold yellow", "over budget": "dim"}
 
 
 def study_view(result: StudyResult) -> RenderableType:

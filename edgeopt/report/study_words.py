@@ -46,7 +46,7 @@ def standing(entry: Entry, result: StudyResult) -> str:
     if entry.failure:
         return "failed"
     if entry == result.recommended:
-        return "recommended"
+        return "chosen"
     if not entry.within_budget:
         return "nearest" if entry == result.nearest else "over budget"
     if entry.p_value is None:

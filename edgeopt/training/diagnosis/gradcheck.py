@@ -107,9 +107,11 @@ def _in_float64(model: keras.Model) -> Iterator[None]:
         stack.enter_context(patch.dict(dtypes.BIT64_TO_BIT32_DTYPE, float64="float64"))
         for layer in model._flatten_layers():
             stack.enter_context(overriding(layer, _dtype_policy=keras.DTypePolicy("float64")))
-            for tensor in getattr(getattr(layer, "_functional", layer), "_inputs", ()):
-                if "float" in tensor.dtype:
-                    stack.enter_context(overriding(tensor, _dtype="float64"))
+            # A nested model casts what it is handed to the type of its input.
+            tensors = getattr(getattr(layer, "_functional", layer), "_inputs", ())
+            for port in (*tensors, *(tensor._keras_history.operation for tensor in tensors)):
+                if "float" in port.dtype:
+                    stack.enter_context(overriding(port, _dtype="float64"))
         for weight in model.weights:
             if "float" in weight.dtype:
                 wide = tf.Variable(tf.cast(weight.value, tf.float64), trainable=weight.trainable)
