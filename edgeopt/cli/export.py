@@ -55,6 +55,9 @@ def _model_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.option(
     "--data", metavar="D", help="A data set or file to verify on, instead of seeded inputs."
 )
+@click.option(
+    "--target-column", metavar="COLUMN", help="The labels in --data, if the model does not say."
+)
 @click.option("--quantize", metavar="int8|fp16", help="Reduce the precision; int8 needs --data.")
 @click.option("--io", default="float", metavar="float|int8", help="The type of int8 files' ports.")
 @click.option(

@@ -7,6 +7,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from edgeopt.data.card import attach_card, card_of
+from edgeopt.data.matching import matched
 from edgeopt.errors import UnsupportedError, UsageError
 from edgeopt.exporting.exact import ExactExport
 from edgeopt.exporting.reading import Shapes, as_path, is_onnx, open_source
@@ -42,6 +44,7 @@ def export(
     formats: str | Sequence[str] | None = None,
     fuse: bool = True,
     data: Any = None,
+    target_column: str | None = None,
     quantize: str | None = None,
     io: str = "float",
     max_drop: float = 1.0,
@@ -74,7 +77,10 @@ def export(
     for writer in writers.values():
         refuse_overwrite(folder / (stem + writer.suffix), filter(None, (path, as_path(data))))
 
+    card = card_of(model)
+    data = matched(data, card, target_column)
     source = open_source(model, input_shape, custom_objects, trust)
+    source.graph.origin["card"] = card
     verifier = Verifier(source, data)
     graph, fates = optimise(verifier.with_taps(), fuse=fuse, for_integers=quantize == "int8")
     files = []
@@ -97,6 +103,7 @@ def export(
             precision=quantize or "float32",
             inputs=_ports(graph.inputs, route.scales),
             outputs=_ports(source.graph.outputs, route.scales),
+            names=card.names() if card else None,
             layers=fates,
             carried=[str(node) for node in graph.carried()],
             samples=route.samples,
@@ -120,14 +127,17 @@ def fuse(
     trust: bool = False,
 ) -> FuseResult:
     """The folded, verified model in memory, of the same kind as `model`, which is not changed."""
+    card = card_of(model)
     source = open_source(model, input_shape, custom_objects, trust)
-    verifier = Verifier(source, data)
+    verifier = Verifier(source, matched(data, card))
     graph, fates = optimise(verifier.with_taps())
     target = (OnnxTarget if is_onnx(model) else KerasTarget)(Settings())
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, "fused" + target.suffix)
         verdict = ExactExport(graph, verifier).write(target, path)
         fused = target.model(path)
+    if card:
+        attach_card(fused, card)
     return FuseResult(fused, fates, verdict.max_error, not verdict.unverified_outputs)
 
 

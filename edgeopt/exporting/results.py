@@ -77,6 +77,7 @@ class ExportResult:
     precision: str
     inputs: list[Port]
     outputs: list[Port]
+    names: dict[str, Any] | None  # the features, target and classes of a model that we trained
     layers: list[Fate]
     carried: list[str]
     samples: int

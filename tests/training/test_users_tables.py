@@ -1,12 +1,16 @@
 """From a user's table to a model that knows its names."""
 
+import json
+import subprocess
+
 import keras
 import numpy as np
 import pandas as pd
 import pytest
 
 import edgeopt
-from edgeopt.data.card import card_of
+from edgeopt.data.card import card_beside, card_of
+from edgeopt.runtimes.compiler import compiler
 from edgeopt.training.recipe import Recipe
 from edgeopt.training.saved import recipe_of, task_for_model
 from edgeopt.training.task import load_task
@@ -80,3 +84,43 @@ def test_names_and_the_split_are_recovered_from_the_model(frame, trained):
     assert (fewer.classes, set(fewer.train.y)) == (tuple(STATES), {1, 2})
     with pytest.raises(edgeopt.EdgeoptError, match="'new', which is not one of the model's"):
         task_for_model(trained.model, frame.replace("idle", "new"))
+
+
+def test_names_reach_the_report_and_a_header_that_compiles(trained, tmp_path):
+    result = edgeopt.export(trained.model, tmp_path, formats="c,keras", name="pump")
+    names = json.loads(result.report.read_text())["names"]
+    assert (names["features"], names["classes"]) == (["temp", "rpm"], STATES.tolist())
+    assert card_beside(result["c"].path).classes == trained.classes
+    for folded in (result["keras"].path, edgeopt.fuse(trained.model).model):
+        assert card_of(folded) == card_of(trained.model)
+    (tmp_path / "main.c").write_text("""
+        #include <stdio.h>
+        #include "pump.h"
+        int main(void) {
+          const char *classes[PUMP_CLASS_COUNT] = PUMP_CLASS_NAMES;
+          const char *features[PUMP_FEATURE_COUNT] = PUMP_FEATURE_NAMES;
+          printf("%s|%s|%s|%s", PUMP_TARGET_NAME, features[1], classes[1], classes[2]);
+          return 0;
+        }""")
+    subprocess.run([*compiler(), "-std=c99", "main.c", "-o", "main"], cwd=tmp_path, check=True)
+    printed = subprocess.check_output(tmp_path / "main").decode()
+    assert printed.split("|") == ["state", "rpm", *STATES[1:]]
+
+
+def test_the_int8_gate_reads_a_later_table_by_name(frame, trained, tmp_path):
+    later = frame[frame.state != "idle"].iloc[:, ::-1].assign(remark="ok")
+    later.to_csv(tmp_path / "later.csv", index=False)
+
+    def quality(model, data, **options):
+        options |= {"formats": "tflite", "quantize": "int8", "data": data, "max_drop": 5}
+        return edgeopt.export(model, tmp_path, **options)["tflite"].quality[0]
+
+    labelled = quality(trained.output, tmp_path / "later.csv")
+    assert labelled.accuracy_before > 0.95
+    assert [each.label for each in labelled.classes] == STATES[1:].tolist()
+    for unlabelled in (later.drop(columns="state"), later.assign(state="")):
+        assert quality(trained.model, unlabelled).measure == "expected accuracy"
+    nameless = keras.saving.load_model(trained.output)
+    assert quality(nameless, frame, target_column="state").accuracy_before > 0.95
+    with pytest.raises(edgeopt.EdgeoptError, match="lacks columns that the model takes: rpm"):
+        quality(trained.output, later.drop(columns="rpm"))

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from edgeopt.data.card import store_card
 from edgeopt.exporting.targets.base import Settings, Target, for_keras, refuse_carried_onnx
 from edgeopt.graph.graph import Graph
 from edgeopt.runtimes.base import Runner
@@ -22,6 +23,8 @@ class KerasTarget(Target):
 
         model = build_keras(for_keras(graph))
         model.save(path)
+        if card := graph.origin.get("card"):
+            store_card(path, card)
         self._custom_objects = custom_objects_of(model)
         self._operators[path] = [type(op).__name__ for op in model.operations[len(graph.inputs) :]]
 

@@ -1,6 +1,7 @@
 """The functions that a generated model offers, and its header."""
 
 import math
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,6 +21,13 @@ def ctype(tensor: Tensor) -> str:
     if tensor.dtype not in _CTYPES:
         raise UnsupportedError(f"C has no {tensor.dtype} type.")
     return _CTYPES[tensor.dtype]
+
+
+def _literal(text: str) -> str:
+    """A C string. Octal escapes stand for all that could end it, or form a comment or trigraph."""
+    plain = re.compile(r"[\w .,:+%-]", re.ASCII)
+    stored = text.encode(errors="replace")
+    return '"' + "".join(chr(b) if plain.match(chr(b)) else f"\\{b:03o}" for b in stored) + '"'
 
 
 @dataclass(frozen=True)
@@ -46,6 +54,7 @@ class Interface:
         self.macro = self.prefix.upper()
         self.ports = []
         self._scales: dict[str, PortScale] = graph.origin.get("port_scales", {})
+        self._card = graph.origin.get("card")
         names = Names()
         for side, tensors in ("input", graph.inputs), ("output", graph.outputs):
             for name, tensor in tensors.items():
@@ -101,6 +110,17 @@ int {self.prefix}_self_test(void);
             f"#define {name}_OFFSETS {{{', '.join(map(number, offsets))}}}\n"
         )
 
+    def _name_macros(self) -> str:
+        if not (card := self._card):
+            return ""
+        lines = [f"TARGET_NAME {_literal(card.target)}"] if card.target else []
+        for kind, names in ("FEATURE", card.features), ("CLASS", card.classes):
+            if names:
+                items = "".join(f"  {_literal(str(name))}, \\\n" for name in names)
+                lines += [f"{kind}_COUNT {len(names)}", f"{kind}_NAMES {{ \\\n{items}}}"]
+        macros = "".join(f"#define {self.macro}_{line}\n" for line in lines)
+        return macros and f"\n/* UTF-8 names, in the order of the inputs and outputs. */\n{macros}"
+
     def header(self, workspace_bytes: int, facts: dict[str, object]) -> str:
         def described(is_input: bool) -> list[object]:
             ports = (port for port in self.ports if port.is_input == is_input)
@@ -129,7 +149,7 @@ int {self.prefix}_self_test(void);
 #define {self.macro}_WORKSPACE_BYTES {workspace_bytes}
 
 /* Values in one sample, in row-major order. */
-{sizes}{"".join(map(self._scale_macros, self.ports))}
+{sizes}{"".join(map(self._scale_macros, self.ports))}{self._name_macros()}
 {self.declarations()}
 /* For edgeopt.load: {quoted(description | facts)} */
 
