@@ -65,13 +65,15 @@ def compare(
         matches = _match(first, run, notes)
         gaps += [f"{run.file} lacks {old.model}." for old, new in matches if not new]
         changes += [_change(first, old, run, new, net) for old, new in matches if new]
-    failures = []
+    failures: list[str] = []
     if fail_above is not None:
-        failures = gaps + [
-            f"{each.model} is {each.ratio - 1:.1%} slower in {each.run}."
-            for each in changes
-            if each.ratio > 1 + fail_above / 100 and each.ratio_ci[0] > 1
-        ]
+        failures += gaps
+        for each in (each for each in changes if each.ratio > 1 + fail_above / 100):
+            slower = f"{each.model} is {each.ratio - 1:.1%} slower in {each.run}"
+            if each.ratio_ci[0] > 1:
+                failures.append(f"{slower}.")
+            else:
+                notes.append(f"{slower}, but that may be noise; bench with more --max-seconds.")
     if net and not all(run.overhead_removed for run in runs):
         notes.append("One run was timed natively, so the call overhead is taken off the others.")
     described = [{"file": run.file, "device": run.device, **run.conditions} for run in runs]

@@ -83,7 +83,7 @@ class _Run:
         # A time from a native loop has no call overhead, so those beside it must lose theirs.
         self._net = any(opened.native for opened in self._opened)
         net_of = [opened.runtime for opened in self._opened if self._net]
-        self.samples = Samples(len(self._models), net_of)
+        self.samples = Samples(len(self._models), net_of, paced=bool(self._pace))
         self._watch = Watch(device.sensors, settings.tell)
 
     def sample(self) -> None:

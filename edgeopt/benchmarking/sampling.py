@@ -19,25 +19,40 @@ class Samples:
     """Everything measured so far. Models are known by their place in the run.
 
     `net_of`, if given, names for each model the runtime whose call overhead is taken off its times.
+    That is each process's own, unless `paced`: then one process has too few calls to tell it.
     """
 
-    def __init__(self, models: int, net_of: Sequence[str] = ()) -> None:
-        self._net_of = net_of
+    def __init__(self, models: int, net_of: Sequence[str] = (), paced: bool = False) -> None:
+        self._net_of, self._paced = net_of, paced
+        self._raw: list[Process] = []
         self.loads: list[list[Load]] = [[] for _ in range(models)]
         self.process_us: list[list[float]] = [[] for _ in range(models)]
         self.overheads: dict[str, list[float]] = defaultdict(list)
         self.sustained: dict[int, list[tuple[float, float]]] = {}  # seconds, and µs a call
-        self.processes = 0
+
+    @property
+    def processes(self) -> int:
+        return len(self.process_us[0])
 
     def add(self, process: Process) -> None:
-        for index, loads in enumerate(process.loads):
-            if overhead := self._overhead(index, process.overheads):
-                loads = [_without(overhead, load) for load in loads]
-            self.loads[index] += loads
-            self.process_us[index].append(1e6 * median(median(load.loop_means) for load in loads))
+        self._raw.append(process)
         for runtime, means in process.overheads.items():
             self.overheads[runtime] += means
-        self.processes += 1
+        loads, process_us = [], []
+        for index in range(len(self.loads)):
+            net = [
+                self._net_loads(index, each) for each in (self._raw if self._paced else [process])
+            ]
+            times = [1e6 * median(median(load.loop_means) for load in each) for each in net]
+            flat = [load for each in net for load in each]
+            loads.append(flat if self._paced else self.loads[index] + flat)
+            process_us.append(times if self._paced else self.process_us[index] + times)
+        self.loads, self.process_us = loads, process_us  # at once, whenever Ctrl-C comes
+
+    def _net_loads(self, index: int, process: Process) -> list[Load]:
+        overhead = self._overhead(index, self.overheads if self._paced else process.overheads)
+        loads = process.loads[index]
+        return [_without(overhead, load) for load in loads] if overhead else loads
 
     def add_sustained(self, index: int, points: Sequence[Point]) -> None:
         calls = less_overhead([p.call for p in points], self._overhead(index, self.overheads))

@@ -66,7 +66,8 @@ def _legend(result: BenchResult) -> Iterator[str]:
         delegated = "" if list(extents) == ["none"] else f" Delegated: {'; '.join(extents)}."
         yield printable(f"{runtime} {result.versions[runtime]}: {cost}.{delegated}")
     if errors := [t.output_error for t in result.results if t.output_error is not None]:
-        yield f"Outputs are within {max(errors):.2g} of this computer's, relative to their range."
+        how = f"within {max(errors):.2g} of their range" if max(errors) else "exactly"
+        yield f"Outputs match this computer's {how}."
     if start := result.hardware.get("celsius_start"):
         yield f"{start:.0f} °C at the start, and {result.hardware['celsius_peak']:.0f} °C at most."
 

@@ -13,6 +13,7 @@ from edgeopt.benchmarking.devices.base import Opened, Process, Sensors
 from edgeopt.benchmarking.devices.local import LocalDevice
 from edgeopt.benchmarking.devices.machine import Machine
 from edgeopt.benchmarking.outputs import output_error
+from edgeopt.benchmarking.sampling import Samples
 from edgeopt.runtimes.cross import platform_for
 from edgeopt.runtimes.ops import Executed
 from tests.benchmarking.models import dense
@@ -119,6 +120,15 @@ def test_paced_calls_each_follow_a_gap_and_alone_make_the_time():
     load = protocol.time_load(timer := ColdAfterGaps(), 0, pace=0.02)
     assert load.loop_means == load.singles == [3e-5] * len(timer.gaps)
     assert timer.gaps == [0.02] * protocol.PACED_CALLS
+
+
+@pytest.mark.parametrize(("paced", "expected"), [(False, [9, 8, 1]), (True, [8, 8, 8])])
+def test_a_paced_runs_overhead_comes_from_all_its_processes(paced, expected):
+    samples = Samples(1, ["python"], paced)
+    for overhead in 1e-6, 2e-6, 9e-6:
+        samples.add(Process([[protocol.Load(0, 0, True, [1e-5], [])]], {"python": [overhead]}))
+    assert samples.process_us[0] == pytest.approx(expected)
+    assert len(samples.loads[0]) == 3
 
 
 def test_a_sustained_run_lasts_as_long_as_asked():

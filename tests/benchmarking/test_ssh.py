@@ -33,7 +33,8 @@ def hang_after(board, launches):
     """Its Python hangs after so many launches. Returns the file that then holds its process id."""
     script(
         board.programs / "python3",
-        f'echo >>~/launches; [ "$(wc -l <~/launches)" -le {launches} ] && exec {sys.executable} "$@"\n'
+        "echo >>~/launches\n"
+        f'[ "$(wc -l <~/launches)" -le {launches} ] && exec {sys.executable} "$@"\n'
         "echo $$ >~/hung; exec sleep 100",
     )
     return board.home / "hung"
