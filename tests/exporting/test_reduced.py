@@ -249,6 +249,16 @@ def test_carried_layers_go_through_the_stock_quantizer(precision, tmp_path):
         int8(model, tmp_path, keep_float="dense")
 
 
+def test_a_recurrent_layer_is_unrolled_for_the_stock_quantizer(tmp_path):
+    model = network((5, 4), [BN(), L.Dense(6), L.LSTM(5, name="memory"), BN(), L.Dense(4)])
+    data = inputs_for(model, 300)[0]
+    assert snr(int8(model, tmp_path, data, formats="tflite", max_drop=3)["tflite"], model) > 17
+    assert not model.get_layer("memory").unroll
+    long = network((201, 1), [L.SimpleRNN(2)])
+    with pytest.raises(UnsupportedError, match="loops"):
+        int8(long, tmp_path, inputs_for(long, 16)[0], formats="tflite")
+
+
 @pytest.mark.parametrize(
     ("target", "flags"),
     [

@@ -173,8 +173,18 @@ def _rescaling(call: Call) -> Tensor:
     layers.SpatialDropout2D,
     options="activation l1 l2 rate seed noise_shape stddev data_format",
 )
+@reads(
+    layers.RandomBrightness,
+    layers.RandomContrast,
+    layers.RandomFlip,
+    layers.RandomRotation,
+    layers.RandomTranslation,
+    layers.RandomZoom,
+    options="factor height_factor width_factor value_range mode fill_mode fill_value "
+    "interpolation seed data_format bounding_box_format",
+)
 def _identity(call: Call) -> Tensor:
-    """An inline activation is added by the caller, as for every other layer."""
+    """Dropout and augmentation act only in training. The caller adds any inline activation."""
     return call.input
 
 

@@ -19,7 +19,7 @@ from edgeopt.graph.graph import Graph, Tensor
 
 _NO_EFFECT = ("name", "trainable", "dtype", "_initializer", "_regularizer", "_constraint")
 _BATCH_NORMS = (layers.BatchNormalization, MultiAxisBatchNormalization)
-_RANDOMNESS = ("rate", "dropout", "recurrent_dropout", "stddev", "factor")
+_RANDOMNESS = ("rate", "dropout", "recurrent_dropout", "stddev", "factor", "height_factor", "mode")
 # These give the same values with or without a mask, and the mask's own users are handed it.
 _MASK_BLIND = (*_BATCH_NORMS, layers.TimeDistributed)
 

@@ -5,11 +5,13 @@ Ports go in and come out as `in_0`, `out_0` and so on, because the converters al
 
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
+from ai_edge_litert import schema_py_generated as schema
 
 from edgeopt.errors import UnsupportedError, brief
 from edgeopt.formats.keras.calls import CarriedCall
@@ -18,6 +20,7 @@ from edgeopt.graph.graph import Graph, Node, Tensor
 from edgeopt.graph.ops import Opaque
 
 _ONNX_OPSET = 15
+_LONGEST_UNROLLED = 200
 
 
 def stock_tflite(graph: Graph, precision: str | None, calibration: Sequence[np.ndarray]) -> bytes:
@@ -28,10 +31,42 @@ def stock_tflite(graph: Graph, precision: str | None, calibration: Sequence[np.n
                 f"input '{name}' needs a fixed size in TFLite, because of {graph.carried()[0]}; "
                 "give --input-shape."
             )
-    content = _blaming_a_layer(_to_tflite, graph, "needs Flex ops or others that TFLite lacks")
-    if not precision:
-        return content
+    with _unrolled(graph) if precision == "int8" else nullcontext():
+        content = _blaming_a_layer(_to_tflite, graph, "needs Flex ops or others that TFLite lacks")
+        if precision == "int8" and schema.Model.GetRootAs(content).SubgraphsLength() > 1:
+            raise UnsupportedError(
+                f"the stock quantizer crashes on loops, such as a recurrent layer of over "
+                f"{_LONGEST_UNROLLED} steps; use --quantize fp16."
+            )
+        return _reduced(graph, precision, calibration) if precision else content
 
+
+@contextmanager
+def _unrolled(graph: Graph) -> Iterator[None]:
+    """Recurrent layers are written out step by step, so that they make no loop."""
+    short = (
+        node
+        for node in graph.carried()
+        if max(filter(None, (1, *node.input.shape[1:2]))) <= _LONGEST_UNROLLED
+    )
+    carried = (node.op.payload.operation for node in short if isinstance(node.op, Opaque))
+    parts = (
+        part
+        for layer in carried
+        if isinstance(layer, keras.Layer)
+        for part in layer._flatten_layers()
+    )
+    rolled = [part for part in parts if isinstance(part, keras.layers.RNN) and not part.unroll]
+    try:
+        for layer in rolled:
+            layer.unroll = True
+        yield
+    finally:
+        for layer in rolled:
+            layer.unroll = False
+
+
+def _reduced(graph: Graph, precision: str, calibration: Sequence[np.ndarray]) -> bytes:
     def samples() -> Iterator[dict[str, np.ndarray]]:
         batch = next(iter(graph.inputs.values())).shape[0] or 1
         for row in range(0, len(calibration[0]) - batch + 1, batch):

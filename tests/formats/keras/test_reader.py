@@ -122,6 +122,19 @@ def test_less_usual_spellings_are_read_natively(build, tmp_path):
     assert not exported(network((6, 4), build), tmp_path, formats=ALL).carried
 
 
+def test_augmentation_vanishes_unless_it_is_forced_on(tmp_path):
+    steps = [
+        L.RandomFlip(name="flip"),
+        L.RandomRotation(0.1),
+        L.RandomZoom(0.1),
+        L.RandomContrast(0.1),
+    ]
+    assert not exported(network((6, 6, 3), [*steps, BN(), L.Conv2D(2, 3)]), tmp_path).carried
+    x = keras.Input((6, 6, 3))
+    with pytest.raises(EdgeoptError, match=r"'flip'.*training=True"):
+        edgeopt.export(keras.Model(x, steps[0](x, training=True)), tmp_path)
+
+
 class TestFreeDimensions:
     def test_any_length_runs_in_every_format(self, tmp_path):
         layers = [L.Conv1D(4, 3, 2, "same"), BN(), L.MaxPooling1D(), L.GlobalMaxPooling1D()]
