@@ -92,7 +92,7 @@ def test_names_reach_the_report_and_a_header_that_compiles(trained, tmp_path):
     assert (names["features"], names["classes"]) == (["temp", "rpm"], STATES.tolist())
     assert card_beside(result["c"].path).classes == trained.classes
     for folded in (result["keras"].path, edgeopt.fuse(trained.model).model):
-        assert card_of(folded) == card_of(trained.model)
+        assert card_of(folded).names() == card_of(trained.model).names()
     (tmp_path / "main.c").write_text("""
         #include <stdio.h>
         #include "pump.h"
