@@ -15,9 +15,16 @@ from edgeopt.studying.run import study
 from edgeopt.training.recipe import Recipe
 
 RECIPE = Recipe(data="digits", bn="before")
-# A small study, so that the demo stays short.
-_STUDY: dict[str, Any] = {"bn": RECIPE.bn, "hidden": ["300,100", "32"], "folds": 3, "epochs": 12}
-_STUDY_TIMING_SECONDS = 4
+# Small, so that the demo stays short. Worker processes would take longer to start than they save.
+_STUDY: dict[str, Any] = {
+    "hidden": ["128", "16"],
+    "bn": RECIPE.bn,
+    "folds": 3,
+    "epochs": 8,
+    "lr": 0.005,
+    "jobs": 1,
+    "max_seconds": 3,
+}
 
 
 class DemoResult(NamedTuple):
@@ -49,7 +56,6 @@ def run_demo(output: Path, *, progress: bool = False) -> DemoResult:
         RECIPE,
         output=output,
         format=min(times, key=times.__getitem__).format,
-        max_seconds=_STUDY_TIMING_SECONDS,
         progress=progress,
         **_STUDY,
     )

@@ -16,8 +16,12 @@ X = np.random.default_rng(0).standard_normal((64, 12)).astype(np.float32)
 Y = np.arange(64) % 3
 
 
-def chain(*parts, inputs=12, name=None):
+@pytest.fixture(autouse=True)
+def seeded():
     keras.utils.set_random_seed(0)
+
+
+def chain(*parts, inputs=12, name=None):
     return keras.Sequential([keras.Input((inputs,)), *parts], name=name)
 
 
