@@ -12,6 +12,7 @@ import numpy as np
 from edgeopt.runtimes.compiled import describe, write_sources
 from edgeopt.runtimes.compiler import ZIG, run_compiler
 
+_OLDEST_ARM = "arm1176jzf_s"  # a Raspberry Pi Zero's
 # The name in /proc/cpuinfo -> zig's.
 _X86_FEATURES = {
     **{name: name for name in ("avx", "avx2", "fma", "avx512f", "avx512vl", "avx512bw")},
@@ -32,7 +33,7 @@ def platform_for(architecture: str, features: set[str]) -> Platform | None:
         cpu = "generic+dotprod" if "asimddp" in features else "generic"
         return Platform("aarch64-linux-musl", cpu, "neon")
     if architecture.startswith(("armv6", "armv7", "armv8")):
-        cpu = "cortex_a8" if "neon" in features else "arm1176jzf_s"
+        cpu = "cortex_a8" if "neon" in features else _OLDEST_ARM
         if "asimd" in features or {"neon", "vfpv4", "idiva"} <= features:
             cpu = "cortex_a7"
         return Platform("arm-linux-musleabihf", cpu, "generic")
@@ -45,8 +46,7 @@ def platform_for(architecture: str, features: set[str]) -> Platform | None:
     return None
 
 
-def missing_for() -> str | None:
-    """What this computer lacks for cross-compiling."""
+def why_no_cross_compiler() -> str | None:
     return None if find_spec("ziglang") else "C is cross-compiled; run `pip install ziglang`"
 
 
@@ -65,8 +65,11 @@ def static_program(path: Path, platform: Platform) -> bytes:
         f"#define WORKSPACE_BYTES {int(description['workspace_bytes'])}\n"
     )
     with tempfile.TemporaryDirectory(prefix="edgeopt-") as scratch:
-        program = Path(scratch, "program")
-        sources = write_sources(path, Path(scratch), layout)
-        flags = ["-target", platform.triple, f"-mcpu={platform.cpu}", "-O2", "-static", "-s"]
-        run_compiler([*ZIG, *flags, *sources, "-o", program])
+        model, harness = write_sources(path, Path(scratch), layout)
+        compiled, program = Path(scratch, "model.o"), Path(scratch, "program")
+        zig = [*ZIG, "-target", platform.triple, "-O2"]
+        run_compiler([*zig, f"-mcpu={platform.cpu}", "-c", "-g0", model, "-o", compiled])
+        # zig builds a C library for each processor that it links for, slowly: one serves them all.
+        oldest = [f"-mcpu={_OLDEST_ARM}"] if platform.triple.startswith("arm-") else []
+        run_compiler([*zig, *oldest, "-static", "-s", compiled, harness, "-o", program])
         return program.read_bytes()

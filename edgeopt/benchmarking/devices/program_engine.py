@@ -26,6 +26,7 @@ class ProgramEngine:
     def load(self, models: Sequence[Model]) -> list[Opened]:
         opened, shown = [], self._device.settings.progress
         with progress_bar("Cross-compiling", len(models), enabled=shown) as advance:
+            advance(0, "slow the first time")
             for model in models:
                 opened.append(self._load(model))
                 advance(1, "")

@@ -14,7 +14,7 @@ from edgeopt.benchmarking.devices.machine import Machine
 from edgeopt.benchmarking.devices.remote_shell import RemoteShell
 from edgeopt.benchmarking.protocol import Load, Point
 from edgeopt.files import sha256
-from edgeopt.runtimes.cross import Platform, missing_for, platform_for
+from edgeopt.runtimes.cross import Platform, platform_for, why_no_cross_compiler
 
 
 class RemoteDevice(Device):
@@ -37,7 +37,7 @@ class RemoteDevice(Device):
     def why_no_c(self) -> str | None:
         if not self.platform:
             return f"C is built for Arm and x86-64 Linux, not for {self._facts['architecture']}"
-        return missing_for()
+        return why_no_cross_compiler()
 
     def c_target(self) -> str:
         return self.platform.tuning if self.platform else "generic"
