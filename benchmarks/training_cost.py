@@ -15,7 +15,7 @@ from edgeopt.training.run import train_task
 from edgeopt.training.task import Task, load_task
 
 SEEDS = (0, 1, 2)
-EPOCHS = 2
+EPOCHS = 3
 CSV_ROWS = (1000, 250_000, 1_000_000)
 CSV_FEATURES = 16
 # Run from a small process, as a child's peak starts at its parent's size.
@@ -57,7 +57,7 @@ def epoch_speed(targets: Targets) -> None:
     seconds, losses = runs[:, :, 0], runs[:, :, 1]
     first, later = np.median(seconds[..., 0], axis=1), np.median(seconds[..., 1:], axis=(1, 2))
     means, deviations = losses.mean(axis=1), losses.std(axis=1, ddof=1)
-    header("trainer", "first epoch", "second epoch", "loss by epoch: mean ± deviation over seeds")
+    header("trainer", "first epoch", "later epochs", "loss by epoch: mean ± deviation over seeds")
     for at, name in enumerate(("edgeopt", "Keras fit")):
         curve = ", ".join(map("{:.4f} ± {:.4f}".format, means[at], deviations[at]))
         row(name, f"{first[at]:.2f} s", f"{later[at]:.2f} s", curve)

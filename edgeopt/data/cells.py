@@ -69,7 +69,8 @@ class Cells:
         distinct = pa.chunked_array([column.unique()])
         numeric = numeric_cells(distinct)
         # A few words among many numbers are slips, where "1, 2, other" is three classes.
-        if numeric.all() or (numeric.sum() > 10 and numeric.mean() > 0.8):
+        fractions = (numeric & matching(distinct, "[.,]")).mean() > 0.5
+        if numeric.all() or fractions or (numeric.sum() > 10 and numeric.mean() > 0.8):
             return self.numbers(name)
         texts = np.array([unicodedata.normalize("NFC", text) for text in distinct.to_pylist()])
         return texts[pc.index_in(column, distinct).to_numpy()]

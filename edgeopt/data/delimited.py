@@ -125,18 +125,19 @@ class _Body:
     def _data_rows(self, rows: Iterable[Row]) -> Iterator[Row]:
         # Totals and remarks are a footer if the file ends with them, and data if more follows.
         footer: list[Row] = []
-        first_cells_are_totals = False
+        labels_read_as_totals = False
         for number, cells in rows:
             if cells == self.header:  # files were joined
                 continue
             lone = self.named_width > 2 and not any(cells[1:]) and not _NUMBER.fullmatch(cells[0])
             if lone and cells[0].startswith("#"):
                 continue
-            if lone or (_SUMMARY.fullmatch(cells[0].strip()) and not first_cells_are_totals):
+            summary = not labels_read_as_totals and _SUMMARY.fullmatch(cells[0].strip())
+            if lone or (summary and all(cells[0] != other[0] for _, other in footer)):
                 footer.append((number, cells))
                 continue
             if footer:
-                first_cells_are_totals = True
+                labels_read_as_totals = True
                 yield from (self._fitted(*row) for row in footer)
                 footer.clear()
             yield self._fitted(number, cells)

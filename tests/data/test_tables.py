@@ -80,6 +80,7 @@ def test_what_pandas_writes_comes_back(tmp_path_factory, values, marks):
         (CLEAN.replace("rpm", "temp"), "two columns named 'temp'"),
         (CLEAN.replace("state", "states"), "no column 'state' for --target; did you mean 'states'"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
+        ("a,state\n1,1.5\n2,2.5\n3,x\n", "row 4, column 'state': 'x' is not a number"),
         ("temp,state\n", "no rows"),
     ],
 )
@@ -92,6 +93,11 @@ def test_a_file_without_a_header_keeps_its_first_row(tmp_path):
     data = read(tmp_path, CLEAN.split("\n", 1)[1], "column3")
     np.testing.assert_array_equal(data.x_train, X)
     assert "No header" in data.notes[0]
+
+
+def test_a_class_named_like_a_total_is_no_footer(tmp_path):
+    data = read(tmp_path, "state,a\ngood,1.5\naverage,2.5\naverage,3.5\n")
+    assert data.y_train.tolist() == ["good", "average", "average"]
 
 
 def test_numbered_columns_are_a_header(tmp_path):
