@@ -33,7 +33,8 @@ def draw_diagnosis(result: Diagnosis) -> Figure:
                 _line(axes, values, f"{label}, untrained", colour, scale, ls=":", alpha=0.6)
         axes.set(title=title, xlabel="Layer")
     if np.abs(activations.get_ylim()).max() > _LINEAR_UP_TO:
-        activations.set_yscale("symlog")
+        activations.set_yscale("symlog", linscale=3)
+        activations.locator_params(axis="y", numticks=6)
         activations.autoscale()
     shares.set_ylim(-0.03, 1.03)
     shares.yaxis.set_major_formatter(PercentFormatter(1))

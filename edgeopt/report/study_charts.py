@@ -28,7 +28,8 @@ def draw_front(result: StudyResult, width: float) -> Figure:
         axes.errorbar(*place, entry.deviation, color=colour, alpha=0.3, linewidth=1)
         axes.plot(*place, _MARKERS[entry.bn], color=colour, ms=8, mec="white", mew=0.6, zorder=3)
         if entry.pareto or entry == result.recommended:
-            axes.annotate(str(number), place, (-9, 7), textcoords="offset points", ha="right")
+            offset = (-9, 6 if number % 2 else -13)  # neighbours in rank are often close together
+            axes.annotate(str(number), place, offset, textcoords="offset points", ha="right")
     handles = [_key(words.activation_name(a), marker="o", color=c) for a, c in colours.items()]
     for bn in (bn for bn in _MARKERS if any(entry.bn == bn for entry in entries)):
         handles.append(_key(words.BN_NAMES[bn], marker=_MARKERS[bn], color=_INK, mfc="white"))

@@ -8,7 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
 from edgeopt.report import study_words
-from edgeopt.report.bench_words import figure, printable
+from edgeopt.report.bench_words import printable
 from edgeopt.report.study_charts import draw_curves, draw_front
 from edgeopt.studying.choice import MOST_ERROR_ADDED, MOST_POINTS_LOST, SIGNIFICANCE
 from edgeopt.studying.results import Entry, StudyResult
@@ -28,7 +28,7 @@ def render_page(result: StudyResult) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"figure": figure, "printable": printable}
+    environment.filters |= {"significant": study_words.significant, "printable": printable}
     return environment.get_template("study.html").render(
         study=result,
         timed=timed,

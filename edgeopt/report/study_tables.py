@@ -6,7 +6,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from edgeopt.report import study_words as words
-from edgeopt.report.bench_words import figure, printable
+from edgeopt.report.bench_words import printable
 from edgeopt.studying.results import StudyResult
 
 _STYLES = {"chosen": "bold green", "nearest": "bold yellow", "over budget": "dim"}
@@ -55,7 +55,7 @@ def _candidates(result: StudyResult) -> Table:
             cells = [
                 words.score_words(entry.score, result.metric),
                 words.deviation_words(entry, result.metric),
-                f" {figure(cost.latency_us)}",
+                f" {words.significant(cost.latency_us)}",
                 f" {words.kilobytes(cost.flash_bytes)}",
                 f" {words.kilobytes(cost.ram_bytes) or '?'}",
             ]

@@ -18,14 +18,19 @@ def title_of(entry: Entry) -> str:
     return f"{entry.hidden} {activation_name(entry.activation)}, {BN_NAMES[entry.bn]}"
 
 
+def significant(value: float) -> str:
+    """Three digits even below 1, where a small C model's microseconds are."""
+    return figure(value) if value >= 1 else f"{value:#.3g}"
+
+
 def score_words(score: float, metric: str) -> str:
-    if metric == "accuracy":
-        return f"{score:.1%}"
-    return figure(score) if score >= 1 else f"{score:#.3g}"
+    return f"{score:.1%}" if metric == "accuracy" else significant(score)
 
 
 def deviation_words(entry: Entry, metric: str) -> str:
-    return f"±{score_words(entry.deviation, metric).removesuffix('%')}"
+    if metric == "accuracy":
+        return f"±{100 * entry.deviation:.1f}"
+    return f"±{entry.deviation:,.{len(significant(entry.score).partition('.')[2])}f}"
 
 
 def kilobytes(size: int | None) -> str:
@@ -35,7 +40,7 @@ def kilobytes(size: int | None) -> str:
 def amounts(of: Budget | Cost, budget: Budget) -> str:
     """Those of a budget's or a cost's three figures that `budget` limits."""
     words = (
-        budget.latency_us and f"{of.latency_us:,.4g} µs",
+        budget.latency_us and f"{significant(of.latency_us or 0)} µs",
         budget.flash_bytes and f"{of.flash_bytes:,} bytes of flash",
         budget.ram_bytes and f"{of.ram_bytes:,} bytes of RAM",
     )
@@ -58,7 +63,7 @@ def reason_for(choice: Choice, metric: str, budget: Budget, format: str) -> str:
     def scored(entry: Entry) -> str:
         score = score_words(entry.score, metric)
         score = f"{score} accuracy" if metric == "accuracy" else f"an RMSE of {score}"
-        return f"{score} at {figure(entry.latency_us)} µs"
+        return f"{score} at {significant(entry.latency_us)} µs"
 
     limits, winner, leader = amounts(budget, budget), choice.recommended, choice.leader
     if not (winner and leader):

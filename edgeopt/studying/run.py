@@ -92,6 +92,10 @@ def study(
         notes += format_notes
 
     trials = cross_validate(recipes, task, folds, folder / _TRIALS, workers, progress)
+    if trials.reused:
+        notes.append(
+            f"Trials reused from an earlier run: {trials.reused} of {len(recipes) * folds}."
+        )
     if not trials.models:
         raise EdgeoptError(
             f"every candidate diverged; lower --lr (now {recipes[0].learning_rate:g}) tenfold, "
@@ -107,7 +111,7 @@ def study(
     entries = [_entry(each, trials.by_recipe[each], timings) for each in recipes]
     choice = choose(entries, task.metric, budget, is_faster)
     notes += [f"{title_of(entry)}: {entry.failure}" for entry in entries if entry.failure]
-    notes += timings.run.notes
+    notes += [note.replace("edgeopt bench", "edgeopt study") for note in timings.run.notes]
     shipment = None
     if winner := choice.recommended:
         shipment, more = shipping.ship(named[winner.name], task, _address(source), rig, folder)

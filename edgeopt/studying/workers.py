@@ -1,12 +1,14 @@
 """Where trials run: in this process, in local ones, or on a Dask cluster."""
 
 import os
+import signal
 import threading
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import as_completed
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass
 from importlib.util import find_spec
+from itertools import islice
 from typing import Any, TypeVar
 
 from edgeopt.errors import EdgeoptError, UsageError, brief
@@ -60,10 +62,17 @@ def _in_processes(
     from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
 
     pool = ProcessPoolExecutor(jobs, initializer=_serve, initargs=(os.getpid(),), env=_ONE_THREAD)
+    waiting = enumerate(calls)
+    running: dict[Future[Result], int] = {}
     try:
-        places = {pool.submit(function, shared, *call): at for at, call in enumerate(calls)}
-        for future in as_completed(places):
-            yield places.pop(future), future.result()
+        # None is queued ahead: loky trips over queued calls when it is shut down early.
+        while True:
+            for place, call in islice(waiting, jobs - len(running)):
+                running[pool.submit(function, shared, *call)] = place
+            if not running:
+                return
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                yield running.pop(future), future.result()
     except BrokenProcessPool as error:
         raise EdgeoptError(
             "a training process was killed, perhaps for lack of memory; finished trials are kept, "
@@ -82,6 +91,7 @@ def _serve(parent: int) -> None:
         os._exit(1)
 
     os.dup2(2, 1)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the study stops its workers itself
     threading.Thread(target=watch, daemon=True).start()
 
 

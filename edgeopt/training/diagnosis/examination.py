@@ -65,6 +65,8 @@ def examine_recipe(
     model, rows_done = network_for(recipe, task), 0.0
     subject, untrained = subjects.task_subject(model, task), model.get_weights()
     start = take_snapshot(subject.probe)
+    # A bad start is the cause, even where the optimiser has since covered it up.
+    at_start = list(findings.gradient_findings(start, True, "Before training: "))
     subject.notes.extend(recipe_notes(recipe))
 
     def counting(rows: float, status: str) -> None:
@@ -79,15 +81,15 @@ def examine_recipe(
         epoch = min(int(rows_done // len(task.train.x)) + 1, recipe.epochs)
         fresh = subjects.task_subject(network_for(recipe, task), task).probe
         curvature = _attempt(measure_curvature, fresh, "The untrained Hessian", subject.notes)
-        diverged = [findings.divergence_finding(epoch, recipe.learning_rate, curvature)]
+        diverged = [
+            findings.divergence_finding(epoch, recipe.learning_rate, curvature, bool(at_start))
+        ]
         subject = replace(subject, held_out=None)
         if not math.isfinite(take_snapshot(subject.probe).gradient_norm):
             model.set_weights(untrained)
             subject.notes.append("The network overflowed, so it is shown as it was untrained.")
     advance(0, "measuring")
     result = _examined(subject, name, None if diverged else (recipe, task), gradcheck)
-    # A bad start is the cause, even where the optimiser has since covered it up.
-    at_start = list(findings.gradient_findings(start, True, "Before training: "))
     causes = [*at_start, *diverged]
     effects = ("vanishing_gradients", "exploding_gradients", "overfitting") if causes else ()
     found = [*causes, *(each for each in result.findings if each.kind not in effects)]

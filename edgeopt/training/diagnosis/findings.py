@@ -157,14 +157,18 @@ def not_learning_finding(state: Snapshot) -> Finding:
     )
 
 
-def divergence_finding(epoch: int, rate: float, at_start: Curvature | None) -> Finding:
+def divergence_finding(
+    epoch: int, rate: float, at_start: Curvature | None, bad_start: bool
+) -> Finding:
     limit = at_start and at_start.max_stable_lr
+    lower = min(rate / 10, (limit or rate) / 2)
     bound = f" Gradient descent is stable from the start only below {limit:.2g}." if limit else ""
     return Finding(
         "diverged",
         f"The loss blew up in epoch {epoch}, at a learning rate of {rate:g}.{bound}",
-        f"Lower the learning rate to {min(rate / 10, (limit or rate) / 2):.1g}, clip the gradient "
-        "by norm, or add BatchNorm.",
+        "Mend the start first, as above; no learning rate makes up for it."
+        if bad_start
+        else f"Lower the learning rate to {lower:.1g}, clip by norm, or add BatchNorm.",
     )
 
 

@@ -57,9 +57,11 @@ def diagnose(
             loaded = load_keras(path or model, custom_objects=custom_objects, trust=trust)
             if path and (card := card_of(path)):
                 attach_card(loaded, card)
-            from edgeopt.training.diagnosis.examination import examine_model
+            with progress_bar("Measuring", 1, enabled=progress) as advance:
+                from edgeopt.training.diagnosis.examination import examine_model
 
-            result = examine_model(loaded, str(path or loaded.name), data, overrides, gradcheck)
+                result = examine_model(loaded, str(path or loaded.name), data, overrides, gradcheck)
+                advance(1, "")
     return _saved(result, folder) if folder else result
 
 
