@@ -4,12 +4,14 @@ Run as `python -m benchmarks.ssh_route`, on a quiet machine.
 """
 
 import os
+import shlex
 import sys
 import tempfile
 from pathlib import Path
 
 import edgeopt
 from benchmarks.common import Targets, geometric_mean, header, row
+from edgeopt.runtimes.compiler import ZIG
 from tests.benchmarking.boards import loopback_board, why_no_board
 from tests.benchmarking.models import dense
 
@@ -24,6 +26,7 @@ def main() -> None:
         sys.exit(f"Cannot start the server: {reason}.")
     with tempfile.TemporaryDirectory() as scratch, loopback_board(Path(scratch)) as board:
         os.environ["EDGEOPT_SSH"] = board.ssh
+        os.environ["CC"] = shlex.join(ZIG)  # the routes are compared, not two compilers
         files = [dense(Path(scratch, f"dense.{suffix}"), WIDTHS) for suffix in ("tflite", "onnx")]
         files.append(edgeopt.export(files[1], scratch, formats="c").files[0].path)
         common = {"max_seconds": SECONDS, "cores": str(max(os.sched_getaffinity(0)))}
