@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from queue import Queue
+from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 import pytest
@@ -12,7 +13,7 @@ from playwright.sync_api import sync_playwright
 
 import edgeopt
 from edgeopt.benchmarking import sampling
-from edgeopt.benchmarking.devices.browser import link
+from edgeopt.benchmarking.devices.browser import link, server
 
 RUNTIME_DIR = Path(__file__).parents[2] / "build" / "web-runtimes"
 PHONE = {"viewport": {"width": 375, "height": 667}, "device_scale_factor": 2, "is_mobile": True}
@@ -36,7 +37,9 @@ def chromium():
     if not (RUNTIME_DIR / "node_modules").is_dir():
         pytest.skip("the WebAssembly runtimes are missing; run `make web-runtimes`")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=FLAGS)
+        browser = playwright.chromium.launch(executable_path=program, args=FLAGS)
+        yield browser
+        browser.close()
 
 
 @contextmanager
@@ -55,19 +58,16 @@ def benchmark(files, **options):
 
 
 def wait_for_end(page):
-    page.wait_for_selector("body:not([data-state=running])", timeout=180_000)
+    page.wait_for_selector("body:not([data-state=running])", timeout=120_000)
     return page.inner_text("#status")
 
 
-def in_page_and_workers(page, script):
-    """Runs `script` ahead of the page's own code."""
-    page.add_init_script(script)
-    in_workers(page, script)
-
-
-def in_workers(page, script):
-    def prepend(route):
-        response = route.fetch()
-        route.fulfill(response=response, body=f"{script}\n{response.text()}")
-
-    page.context.route("**/worker.js", prepend)
+@contextmanager
+def page_with_prelude(script):
+    """Serves a copy of the page in which `script` runs first, in the page and in each worker."""
+    with TemporaryDirectory() as scratch:
+        copy = Path(shutil.copytree(server.PAGE, Path(scratch, "page")))
+        for entry in copy / "main.js", copy / "worker.js":
+            entry.write_text(f"{script}\n{entry.read_text()}")
+        with patch.object(server, "PAGE", copy):
+            yield

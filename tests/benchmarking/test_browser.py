@@ -12,6 +12,7 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 
 import edgeopt
+from edgeopt.benchmarking.devices.browser import runtimes
 from edgeopt.benchmarking.devices.browser.device import _rules
 from edgeopt.benchmarking.devices.browser.exchange import Exchange
 from edgeopt.benchmarking.devices.browser.link import LOOPBACK, link_to
@@ -23,9 +24,13 @@ from tests.benchmarking.browsers import benchmark, wait_for_end
 from tests.benchmarking.models import dense, weights, write_onnx, write_tflite
 
 LITERT, ORT = "LiteRT.js (WebAssembly)", "onnxruntime-web (WebAssembly)"
-IOS_CLOCK = """{
+# A 1 ms clock, and no relaxed SIMD, which LiteRT.js finds out by trying a tiny module.
+LIKE_IOS = """{
   const fine = performance.now.bind(performance);
   performance.now = () => Math.floor(fine());
+  const instantiate = WebAssembly.instantiate;
+  WebAssembly.instantiate = (code, imports) =>
+    code.byteLength < 100 ? Promise.reject(new Error()) : instantiate(code, imports);
 }"""
 # Hides the tab during the first timed round, and spoils what is measured meanwhile, so that the
 # host would refuse it. Headless Chromium never hides a tab of itself.
@@ -74,8 +79,8 @@ def on_lan(address):
     return address.replace(LOOPBACK, browsers.LAN_NAME)
 
 
-def run_in(page, files, where=str, **options):
-    with benchmark(files, **options) as (address, run):
+def run_in(page, files, where=str, prelude="", **options):
+    with browsers.page_with_prelude(prelude), benchmark(files, **options) as (address, run):
         page.goto(where(address))
         wait_for_end(page)
         return run.result()
@@ -165,9 +170,20 @@ def test_hidden_rounds_are_dropped_and_orders_vary(page, tmp_path):
     assert all(len(set(order)) == 6 for order in rounds) and len(set(rounds)) > 1
 
 
-def test_a_coarse_clock_gives_means_but_no_percentiles(page, model):
-    browsers.in_page_and_workers(page, IOS_CLOCK)
-    result = run_in(page, [model])
+def test_a_browser_like_ios_with_the_runtime_from_another_origin(page, tmp_path, monkeypatch):
+    fetched = []
+
+    def stand_in_for_cdn(route):
+        fetched.append(re.sub(r"@[\d.]+/", "/", route.request.url.removeprefix(runtimes.CDN)))
+        path = f"{browsers.RUNTIME_DIR}/node_modules{fetched[-1]}"
+        route.fulfill(path=path, headers={"Access-Control-Allow-Origin": "*"})
+
+    monkeypatch.setattr(runtimes, "CDN", "https://cdn.test/npm")
+    page.route(f"{runtimes.CDN}/**", stand_in_for_cdn)
+    result = run_in(
+        page, [dense(tmp_path / "m.tflite", [8, 8])], on_lan, LIKE_IOS, runtime_dir=None
+    )
+    assert fetched[-1].endswith("compat_internal.wasm")
     assert result.hardware["clock_step_us"] == 1000
     assert result.results[0].median_us > 0 and result.results[0].p99_us is None
 
@@ -203,21 +219,19 @@ def test_threads_pace_sustain_and_ops_outside_the_delegate(page, tmp_path):
 
 
 def test_outputs_that_differ_from_the_hosts_stop_the_run(page, model):
-    browsers.in_workers(
-        page,
-        """FileReaderSync.prototype.readAsDataURL = (blob) => `,${btoa("A".repeat(blob.size))}`;""",
-    )
-    with pytest.raises(EdgeoptError, match=re.escape(model.name)):
-        run_in(page, [model])
+    garble = """if (self.FileReaderSync)
+      FileReaderSync.prototype.readAsDataURL = (blob) => `,${btoa("A".repeat(blob.size))}`;"""
+    with pytest.raises(EdgeoptError, match=f"{model.name} was not timed: its outputs .* differ"):
+        run_in(page, [model], prelude=garble)
     assert not any(page.locator("tbody td:last-child").all_inner_texts())
 
 
 def test_threads_and_pace_are_refused_where_the_browser_cannot_give_them(page, model):
     with pytest.raises(EdgeoptError, match="use --threads 1"):
         run_in(page, [model], on_lan, threads=2)
-    browsers.in_page_and_workers(page, "performance.now = () => 20 * Math.floor(Date.now() / 20);")
+    blunt = "performance.now = () => 10 * Math.floor(Date.now() / 10);"
     with pytest.raises(EdgeoptError, match="leave --pace out"):
-        run_in(page, [model], pace=1)
+        run_in(page, [model], prelude=blunt, pace=1)
 
 
 def test_a_runtime_that_does_not_arrive_is_reported_on_both_sides(page, model):
@@ -227,20 +241,22 @@ def test_a_runtime_that_does_not_arrive_is_reported_on_both_sides(page, model):
     assert page.inner_text("#status").startswith("Stopped: cannot download")
 
 
-def test_closing_the_page_keeps_the_rounds_already_measured(page, model):
+def test_leaving_the_page_keeps_the_rounds_already_measured(page, model):
     with benchmark([model], max_seconds=60) as (address, run):
         page.add_init_script(
             """const send = fetch;
             let timed = 0;
             window.fetch = (kind, options) => {
               if (kind === "answer" && options.body.includes('"rounds"') && ++timed === 3) {
-                location.href = "about:blank";
+                window.stalled = true;
                 return new Promise(() => {});
               }
               return send(kind, options);
             };"""
         )
         page.goto(address)
+        page.wait_for_function("window.stalled", timeout=120_000)
+        page.goto("about:blank")
         with pytest.raises(EdgeoptError, match="the page was closed") as fault:
             run.result()
     assert fault.value.result.processes == 2

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import pytest
 
 import edgeopt
-from edgeopt.benchmarking.devices.browser import answers, link, runtimes
+from edgeopt.benchmarking.devices.browser import answers, device, link, runtimes
 from edgeopt.benchmarking.devices.browser.exchange import Exchange
 from edgeopt.benchmarking.devices.browser.models import executed
 from edgeopt.benchmarking.devices.browser.server import MAX_BYTES, Server
@@ -42,6 +42,12 @@ def server():
     server.link = link.link_to(*server.server_address, server.token)
     yield server
     server.stop()
+
+
+@pytest.fixture(autouse=True)
+def impatient(monkeypatch):
+    """Not through `timeout`, which would also hurry the host's own look at the models."""
+    monkeypatch.setattr(device, "Exchange", lambda timeout: Exchange(timeout=2))
 
 
 @pytest.fixture
@@ -94,20 +100,20 @@ def test_impossible_samples_are_refused(change):
 
 
 def test_nobody_comes_and_the_server_ends(model):
-    with benchmark([model], runtime_dir=None, timeout=1) as (address, run):
+    with benchmark([model], runtime_dir=None) as (address, run):
         assert urlsplit(address).hostname == "127.0.0.1"
         assert request(address)[0] == 200
-        with pytest.raises(EdgeoptError, match="no browser opened the link within 1 s"):
+        with pytest.raises(EdgeoptError, match="no browser opened the link within 2 s"):
             run.result()
     with pytest.raises(ConnectionRefusedError):
         request(address)
 
 
 def test_a_silent_page_ends_the_run_and_the_default_source_is_the_cdn(model):
-    with benchmark([model], runtime_dir=None, timeout=1) as (address, run):
+    with benchmark([model], runtime_dir=None) as (address, run):
         ticket = post(address + "join", BROWSER)["ticket"]
         job = post(address + "next", {}, ticket)["job"]
-        with pytest.raises(EdgeoptError, match="silent for 1 s"):
+        with pytest.raises(EdgeoptError, match="silent for 2 s"):
             run.result()
     package = f"onnxruntime-web@{runtimes.PINS['onnxruntime-web']}"
     assert list(job["runtimes"]) == ["onnx"]
@@ -154,7 +160,7 @@ def test_a_busy_port_is_named(model, server):
 def test_what_litert_js_cannot_take_is_refused_before_the_link(tmp_path, capsys, port, message):
     path = write_tflite(tmp_path / "m.tflite", [("RELU", ["x"], "y")], [port], quantization=(1, 0))
     with pytest.raises(UnsupportedError, match=message):
-        edgeopt.bench([path], device="browser", timeout=1)
+        edgeopt.bench([path], device="browser")
     assert "http://" not in capsys.readouterr().err
 
 
