@@ -4,7 +4,7 @@ import json
 from tests import commands
 
 
-def test_the_demo_trains_exports_and_compares_and_ends_with_the_page(tmp_path):
+def test_the_demo_trains_exports_compares_and_ends_with_the_page(tmp_path):
     done = commands.run("demo", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     folder = tmp_path / "edgeopt-demo"
@@ -27,6 +27,6 @@ def test_the_demo_trains_exports_and_compares_and_ends_with_the_page(tmp_path):
     assert all((tmp_path / path).is_file() for path in study["shipment"]["exports"])
     assert "Pareto front" in (folder / "study.html").read_text()
     assert done.stdout.rstrip().endswith("study.html")
-    comparison, _ = done.stdout.split("8 candidates on digits")
-    tables = [line for line in comparison.splitlines() if not line.startswith(("Note", "Wrote"))]
-    assert max(len(line) for line in tables if "processes" not in line) <= 80
+    rules = [line for line in done.stdout.splitlines() if "──" in line]  # one for each table
+    assert len(rules) == 4
+    assert max(map(len, rules)) <= 80

@@ -54,11 +54,17 @@ def choose(
         nearest = min(ranked, key=lambda entry: budget.use(entry.cost) if entry.cost else math.inf)
         return Choice(ranked + failed, None, None, nearest)
 
+    worse: list[Entry] = []
+
     def against_leader(entry: Entry) -> Entry:
         losses = sign * np.subtract(leader.fold_scores, entry.fold_scores)
         p_value = chance_of_no_loss(losses.tolist())
         allowed = MOST_POINTS_LOST if sign > 0 else MOST_ERROR_ADDED * leader.score
         tied = p_value > SIGNIFICANCE and bool(losses.mean() <= allowed)
+        # Nor may noisy folds lift it over one that scores better, is as fast, and lost.
+        tied = tied and all(is_faster(entry, loser) for loser in worse)
+        if not tied:
+            worse.append(entry)
         return replace(entry, p_value=None if entry is leader else p_value, tied=tied)
 
     ranked = [against_leader(entry) if entry.within_budget else entry for entry in ranked]

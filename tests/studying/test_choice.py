@@ -44,6 +44,13 @@ def test_neither_an_erratic_candidate_nor_noise_in_the_timing_wins():
     assert chosen(entry("best", FOLDS, 10), erratic, barely_faster).recommended.name == "best"
 
 
+def test_a_candidate_is_not_chosen_over_a_better_and_faster_one_that_lost():
+    lost, noisy = entry("lost", FOLDS - 0.01, 1), entry("noisy", FOLDS - 0.014 + 8 * WOBBLE, 2)
+    best = entry("best", FOLDS, 10)
+    assert chosen(best, noisy).recommended.name == "noisy"
+    assert chosen(best, lost, noisy).recommended.name == "best"
+
+
 def test_a_lower_error_is_better():
     choice = chosen(entry("low", FOLDS, 10), entry("high", FOLDS + 1, 1), metric="rmse")
     assert choice.recommended.name == "low"

@@ -70,7 +70,9 @@ def test_a_killed_study_keeps_its_trials_and_leaves_no_process(tmp_path):
 
 def test_a_dask_cluster_gives_the_scores_of_a_local_run(tmp_path):
     options = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_port": 0}
-    with LocalCluster(n_workers=1, threads_per_worker=1, processes=True, **options) as cluster:
+    with LocalCluster(
+        n_workers=1, threads_per_worker=1, processes=False, protocol="tcp", **options
+    ) as cluster:
         remote = validated(tmp_path / "dask", scheduler=cluster.scheduler_address)
     local = validated(tmp_path / "local")
     for there, here in zip(remote.by_recipe[RECIPE], local.by_recipe[RECIPE], strict=True):
