@@ -48,8 +48,11 @@ def main() -> None:
     best = report("recommended.toml, on the test set", scores, 0.89)
     targets.expect(best >= 0.89, f"the recommended recipe reaches 89% on the test set: {best:.2%}")
     for name, (recipe, figure) in PUBLISHED.items():
-        scores = [train_task(replace(recipe, seed=seed), task).validation_metric for seed in SEEDS]
-        means[name] = report(name, scores, figure)
+        runs = [train_task(replace(recipe, seed=seed), task) for seed in SEEDS]
+        means[name] = report(name, [run.validation_metric for run in runs], figure)
+        if recipe.hidden == DEEP.hidden:  # deep networks are unsteady; this shows how much
+            peaks = [max(epoch.validation_metric for epoch in run.history) for run in runs]
+            report(f"{name}, at its best epoch (not judged)", peaks, figure)
         text = f"{name} is within 1 point of {figure:.1%} or above it: {means[name]:.2%}"
         targets.expect(means[name] >= figure - 0.01, text)
     lead = 100 * (means["100 x 100 SELU"] - means["100 x 100 ReLU"])

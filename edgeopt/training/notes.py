@@ -7,6 +7,7 @@ import numpy as np
 from edgeopt.data.labels import UNSEEN
 from edgeopt.data.wording import listed
 from edgeopt.training.recipe import DEFAULT_SLOPES, Recipe
+from edgeopt.training.result import Epoch, best_epoch
 from edgeopt.training.task import Task
 
 
@@ -55,6 +56,18 @@ def task_notes(task: Task) -> list[str]:
     if task.test and (unseen := int((task.test.y == UNSEEN).sum())):
         notes.append(f"Test rows of a class that training lacks, counted as wrong: {unseen}.")
     return notes
+
+
+def curve_notes(history: list[Epoch], kept: int) -> list[str]:
+    """An unsteady network can lose in its last few steps what whole epochs had gained."""
+    best = best_epoch(history)
+    was, now = history[best - 1], history[kept - 1]
+    if now.validation_loss <= 1.5 * was.validation_loss or now.train_loss <= 1.5 * was.train_loss:
+        return []
+    return [
+        f"The run ended on a setback: the validation loss is {now.validation_loss:.3g}, and was "
+        f"{was.validation_loss:.3g} after epoch {best}; try --early-stopping or --clip-norm."
+    ]
 
 
 def outcome_notes(task: Task, metric: float, last_loss: float) -> list[str]:

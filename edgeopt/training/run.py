@@ -14,7 +14,7 @@ from edgeopt.files import refuse_overwrite
 from edgeopt.progress import progress_bar
 from edgeopt.training.checkpoint import Checkpoint
 from edgeopt.training.geometry import count_weights
-from edgeopt.training.notes import outcome_notes, recipe_notes, task_notes
+from edgeopt.training.notes import curve_notes, outcome_notes, recipe_notes, task_notes
 from edgeopt.training.recipe import Recipe, format_hidden, read_recipe
 from edgeopt.training.result import TrainResult, best_epoch
 from edgeopt.training.task import Task, load_task
@@ -113,6 +113,7 @@ def train_task(
             *task_notes(task),
             *recipe_notes(recipe),
             *(checkpoint.notes if checkpoint else ()),
+            *curve_notes(history, kept),
             *outcome_notes(task, metric, history[kept - 1].loss),
         ],
     )

@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 
 from edgeopt.data.loading import load_data
 from edgeopt.errors import EdgeoptError
-from edgeopt.training.notes import outcome_notes, task_notes
+from edgeopt.training.notes import curve_notes, outcome_notes, task_notes
+from edgeopt.training.result import Epoch
 from edgeopt.training.scaling import measure_scaling
 from edgeopt.training.splitting import validation_mask
 from edgeopt.training.task import prepare_task
@@ -109,3 +110,9 @@ def test_notes_on_a_run_that_learnt_little():
     assert outcome_notes(task, metric=0.9, last_loss=0.3) == []
     assert "commonest class" in outcome_notes(task, metric=0.12, last_loss=0.3)[0]
     assert "loss (2.4)" in outcome_notes(task, metric=0.3, last_loss=2.4)[0]
+
+
+def test_a_setback_in_the_last_steps_is_noted():
+    history = [Epoch(0.7, 1, loss, 0.5, loss, 0.5) for loss in (1.0, 0.7, 1.7)]
+    assert "was 0.7 after epoch 2" in curve_notes(history, kept=3)[0]
+    assert curve_notes(history, kept=2) == []
