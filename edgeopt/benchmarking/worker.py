@@ -118,8 +118,6 @@ def main() -> None:
     job = json.loads(sys.stdin.readline())
     if job.get("cores"):  # before any model is loaded, so that its threads inherit them
         os.sched_setaffinity(0, job["cores"])
-    # Or ONNX Runtime leaves an event database in the home folder of a board.
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     # Runtimes print; only our lines may reach the host.
     host = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
