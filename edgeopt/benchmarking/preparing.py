@@ -13,6 +13,8 @@ from edgeopt.benchmarking.devices.local import run_locally
 from edgeopt.benchmarking.feeds import make_feeds
 from edgeopt.benchmarking.results import Candidate
 from edgeopt.benchmarking.settings import Settings
+from edgeopt.data.card import card_beside
+from edgeopt.data.matching import matched
 from edgeopt.errors import EdgeoptError
 from edgeopt.runtimes.base import Spec
 from edgeopt.runtimes.compiled import library_of
@@ -27,10 +29,12 @@ def prepare(candidates: Sequence[Candidate], settings: Settings, scratch: Path) 
     feeds: dict[str, tuple[list[np.ndarray], Path]] = {}  # shared where the inputs are alike
     for candidate, facts in zip(candidates, found, strict=True):
         specs = [Spec(name, tuple(shape), np.dtype(kind)) for name, shape, kind in facts["inputs"]]
-        key = repr((specs, facts["quantization"]))
+        card = None if settings.data is None else card_beside(Path(candidate.path))
+        key = repr((specs, facts["quantization"], card))
         if key not in feeds:
             try:
-                stacks = make_feeds(specs, facts["quantization"], settings.data)
+                data = matched(settings.data, card, settings.target)
+                stacks = make_feeds(specs, facts["quantization"], data)
             except EdgeoptError as error:
                 raise type(error)(f"no inputs for {candidate.name}: {error}") from error
             feeds[key] = stacks, scratch / f"{len(feeds)}.npz"

@@ -36,6 +36,7 @@ class Settings:
     host: str | None = None
     port: int | None = None
     runtime_dir: str | PathLike[str] | None = None
+    target: str | None = None  # the column of `data` that is not an input
 
     def __post_init__(self) -> None:
         if not isinstance(self.threads, int) or not 1 <= self.threads <= MAX_THREADS:

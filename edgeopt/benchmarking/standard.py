@@ -14,6 +14,7 @@ from edgeopt.benchmarking.devices.lookup import connected
 from edgeopt.benchmarking.measure import Settings, measure
 from edgeopt.benchmarking.results import BenchResult, Candidate, CutShort, Variant
 from edgeopt.data.loading import load_data
+from edgeopt.data.matching import matched
 from edgeopt.errors import EdgeoptError
 from edgeopt.progress import progress_bar
 from edgeopt.training.recipe import ACTIVATIONS, Recipe, format_hidden
@@ -37,7 +38,7 @@ def standard_comparison(hidden: str | Sequence[int] | None, settings: Settings) 
     if settings.data is None:
         x = generator.standard_normal((SAMPLES, RANDOM_FEATURES), np.float32)
     else:
-        x = load_data(settings.data).x_train
+        x = load_data(matched(settings.data, None, settings.target)).x_train
         x = x[generator.permutation(len(x))[:SAMPLES]].astype(np.float32)
     with connected(settings) as device, tempfile.TemporaryDirectory(prefix="edgeopt-") as scratch:
         files = export_forms(

@@ -18,6 +18,7 @@ from edgeopt.cli.shell import Outcome, shell
 )
 @click.option("--threads", type=int, default=1, show_default=True, help="Threads for each model.")
 @click.option("--data", metavar="D", help="Real inputs: a data set's name or a path.")
+@click.option("--target", metavar="COLUMN", help="The column of --data that is not an input.")
 @click.option(
     "--hidden",
     metavar="SIZES",

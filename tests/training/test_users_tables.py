@@ -124,3 +124,13 @@ def test_the_int8_gate_reads_a_later_table_by_name(frame, trained, tmp_path):
     assert quality(nameless, frame, target_column="state").accuracy_before > 0.95
     with pytest.raises(edgeopt.EdgeoptError, match="lacks columns that the model takes: rpm"):
         quality(trained.output, later.drop(columns="rpm"))
+
+
+def test_bench_reads_a_table_by_the_names_beside_the_file(frame, trained, tmp_path):
+    exported = edgeopt.export(trained.model, tmp_path, formats="tflite")
+    file, table = exported["tflite"].path, frame.assign(watts=frame.rpm / 2)
+    assert edgeopt.bench(file, data=table, max_seconds=0.1).results[0].median_us > 0
+    exported.report.unlink()
+    with pytest.raises(edgeopt.EdgeoptError, match="3 feature columns"):
+        edgeopt.bench(file, data=table)
+    assert edgeopt.bench(file, data=table, target="watts", max_seconds=0.1).results[0].median_us > 0
