@@ -15,6 +15,7 @@ from edgeopt.studying.run import study
 from edgeopt.training.recipe import Recipe
 
 RECIPE = Recipe(data="digits", bn="before")
+_COMPARISON_SECONDS = 16
 # Small, so that the demo stays short. Worker processes would take longer to start than they save.
 _STUDY: dict[str, Any] = {
     "hidden": ["128", "16"],
@@ -49,7 +50,7 @@ def run_demo(output: Path, *, progress: bool = False) -> DemoResult:
         return float((load(path)(digits.x_test).argmax(axis=1) == digits.y_test).mean())
 
     files = export_forms(trained, output / "exported", digits, "Training and exporting", progress)
-    settings = Settings(data=digits, progress=progress)
+    settings = Settings(data=digits, max_seconds=_COMPARISON_SECONDS, progress=progress)
     comparison = save_results(compare_forms(files, RECIPE, settings, test_accuracy), output)
     times = dict(zip(files, (timing.median_us for timing in comparison.results), strict=True))
     studied = study(
