@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from edgeopt.graph.graph import Graph, Node, Tensor
-from edgeopt.graph.ops import Cast, Conv, Pad, Reshape, Slice
+from edgeopt.graph.ops import Cast, Conv, Pad, Pool, Reshape, Slice
 
 
 def tidy(graph: Graph, *, merge_pads: bool) -> Graph:
@@ -17,6 +17,8 @@ def tidy(graph: Graph, *, merge_pads: bool) -> Graph:
 
 def _tidied(graph: Graph, node: Node, inputs: list[Tensor]) -> Tensor | None:
     op = node.op
+    if isinstance(op, Pool) and max(*op.window.size, *op.window.strides) == 1:
+        return inputs[0]  # XNNPACK can drop the ReLU ahead of such a pool
     if not isinstance(op, Cast | Conv | Pad | Reshape | Slice):
         return None
     (tensor,) = inputs

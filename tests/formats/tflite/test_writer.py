@@ -48,6 +48,11 @@ def test_a_stack_of_conv1d_is_reshaped_only_at_its_ends(tmp_path):
     assert tflite((16, 2), layers, tmp_path).ops["RESHAPE"] == 2
 
 
+def test_a_pool_of_one_element_is_dropped(tmp_path):
+    layers = [L.Conv2DTranspose(4, 3, activation="relu"), L.MaxPooling2D(1)]
+    assert tflite((4, 4, 3), layers, tmp_path).ops == {"TRANSPOSE_CONV": 1, "RELU": 1}
+
+
 def test_the_file_suits_old_runtimes_and_both_ways_of_calling(tmp_path):
     model = network((8, 8, 3), [L.Conv2D(4, 3), L.Flatten(), L.Dense(3, use_bias=False, name="y")])
     content = edgeopt.export(model, tmp_path, formats="tflite")["tflite"].path.read_bytes()
