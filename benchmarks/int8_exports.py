@@ -1,4 +1,4 @@
-"""Our int8 files beside the stock quantizer's: accuracy on the Fashion-MNIST test set, and speed."""
+"""Our int8 files beside the stock quantizer's: Fashion-MNIST test accuracy, and speed."""
 
 import os
 import subprocess
@@ -60,7 +60,7 @@ def accuracy_rows(targets: Targets) -> None:
         row(name, *(f"{each:.2f}%" for each in (before, theirs, *ours)), f"{smaller:.2f}")
         ops = edgeopt.load(result["tflite"].path).executed().ops
         inside = len(result["tflite"].float_ops) - ops.index("QUANTIZE")
-        text = f"{name}: loses {before - min(ours):.2f} at most, {smaller:.2f}x smaller, {inside} float ops"
+        text = f"{name}: loses {before - min(ours):.2f}, {smaller:.2f}x smaller, {inside} float ops"
         targets.expect(before - min(ours) <= 0.5 and smaller >= 3 and not inside, text)
     if python := os.environ.get("EDGEOPT_OLD_PYTHON"):
         done = subprocess.run([python, "-c", MICRO, WORK / "int8" / "selu_int8.tflite"])

@@ -1,13 +1,15 @@
 """Decides which inputs and outputs need a scale for each feature, and describes int8 ports."""
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
 from edgeopt.exporting.calibration import observe
+from edgeopt.exporting.gate import noise_share
 from edgeopt.graph.graph import Graph, Node, Tensor
-from edgeopt.graph.grids import PortScale
+from edgeopt.graph.grids import Grid, PortScale
 from edgeopt.graph.maps import Map
 from edgeopt.graph.ops import Affine
 from edgeopt.passes import port_scaling
@@ -28,29 +30,15 @@ def scale_ports(
 ) -> tuple[Graph, list[str]]:
     """`noise` measures a graph in int8. Also gives a note on each port that changed."""
     notes = []
+    # Outputs go first, or their noise could hide what an input's step gains.
     for name in graph.outputs:
-        values = _values(graph, graph.outputs[name], samples, scratch)
-        spread = next(
-            _spreads(values, [tuple(range(values.ndim - 1))], uneven=2 * _UNEVEN, floor=1), None
-        )
-        if spread and (scaled := port_scaling.with_scaled_output(graph, name, spread)):
+        if scaled := _scaled_output(graph, name, samples, scratch, negligible):
             graph = scaled
-            notes.append(
-                f"Output '{name}' is rescaled in float last, as its channels differ widely."
-            )
+            notes.append(f"Output '{name}' is rescaled in float last: its channels differ widely.")
     for name in graph.inputs:
-        values = _values(graph, port_scaling.inner_input(graph, name), samples, scratch)
-        others = [
-            (0,),
-            *(tuple(a for a in range(values.ndim) if a != c) for c in (values.ndim - 1, 1)),
-        ]
-        # A constant feature gets weights of almost nothing; its value goes into the bias.
-        spreads = _spreads(values, list(dict.fromkeys(others)), _UNEVEN, floor=1e-9)
-        trials = [
-            t for spread in spreads if (t := port_scaling.with_scaled_input(graph, name, spread))
-        ]
+        trials = _input_trials(graph, name, samples, scratch)
         if trials and (plain := noise(graph)) > negligible:
-            losses = [noise(trial) for trial in trials[:2]]
+            losses = [noise(trial) for trial in trials]
             if min(losses) < _WORTHWHILE * plain:
                 graph = trials[int(np.argmin(losses))]
                 notes.append(
@@ -60,6 +48,32 @@ def scale_ports(
     return graph, notes
 
 
+def _scaled_output(
+    graph: Graph, name: str, samples: Sequence[np.ndarray], scratch: Path, negligible: float
+) -> Graph | None:
+    """None unless rounding the output to one grid would, by itself, be noise that matters."""
+    values = _values(graph, graph.outputs[name], samples, scratch)
+    spread = next(_spreads(values, [tuple(range(values.ndim - 1))], floor=1), None)
+    if spread is None:
+        return None
+    grid = Grid.covering(values.min(), values.max())
+    rounded = (grid.quantize(values).astype(float) - grid.zero_point) * grid.scale
+    matters = noise_share(values, rounded) > negligible / 2
+    return port_scaling.with_scaled_output(graph, name, spread) if matters else None
+
+
+def _input_trials(
+    graph: Graph, name: str, samples: Sequence[np.ndarray], scratch: Path
+) -> list[Graph]:
+    """The first two ways of scaling that the weights can undo: by element, or else by channel."""
+    values = _values(graph, port_scaling.inner_input(graph, name), samples, scratch)
+    channels = (tuple(a for a in range(values.ndim) if a != c) for c in (values.ndim - 1, 1))
+    # A constant feature gets weights of almost nothing; its value goes into the bias.
+    spreads = _spreads(values, list(dict.fromkeys([(0,), *channels])), floor=1e-9)
+    scaled = (port_scaling.with_scaled_input(graph, name, spread) for spread in spreads)
+    return list(islice(filter(None, scaled), 2))
+
+
 def _values(
     graph: Graph, tensor: Tensor, samples: Sequence[np.ndarray], scratch: Path
 ) -> np.ndarray:
@@ -67,9 +81,7 @@ def _values(
     return np.concatenate([np.atleast_1d(step[0]) for step in steps])
 
 
-def _spreads(
-    values: np.ndarray, choices: list[tuple[int, ...]], uneven: float, floor: float
-) -> Iterator[Map]:
+def _spreads(values: np.ndarray, choices: list[tuple[int, ...]], floor: float) -> Iterator[Map]:
     """Maps from -1..1 to each feature's values, for each choice of axes that features share.
 
     A constant feature is given `floor` times the narrowest other range.
@@ -79,7 +91,7 @@ def _spreads(
     for axes in choices:
         low, high = (f(values, axes, keepdims=True).astype(float) for f in (np.min, np.max))
         middle, half = (high + low) / 2, (high - low) / 2
-        if max(high.max(), 0) - min(low.min(), 0) <= uneven * 2 * half.min() or not half.any():
+        if max(high.max(), 0) - min(low.min(), 0) <= _UNEVEN * 2 * half.min() or not half.any():
             continue
         constant = half <= 1e-6 * np.abs(middle)
         least = floor * half[~constant].min(initial=half.max())

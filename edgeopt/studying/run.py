@@ -28,7 +28,7 @@ from edgeopt.studying.trials import Trial, cross_validate, require_folds
 from edgeopt.studying.workers import Workers
 from edgeopt.training.notes import task_notes
 from edgeopt.training.recipe import Recipe, format_hidden, read_recipe
-from edgeopt.training.run import _require_trainable_size
+from edgeopt.training.run import require_trainable_size
 from edgeopt.training.task import Task, load_task
 
 _PAGE, _RECORD, _TRIALS = "study.html", "study.json", "trials"
@@ -79,7 +79,7 @@ def study(
 
     task = load_task(recipes[0], source)
     for each in recipes:
-        _require_trainable_size(each, task)
+        require_trainable_size(each, task)
     samples = task.train.x[np.random.default_rng(0).permutation(len(task.train.x))[:_SAMPLES]]
     tuning = c_target or ("host" if device == "local" else "generic")
     rig, notes = Rig(samples, tuning, bench_options, progress), task_notes(task)

@@ -14,7 +14,7 @@ from edgeopt.files import atomic
 from edgeopt.progress import progress_bar
 from edgeopt.studying.candidates import name_of
 from edgeopt.studying.workers import Workers
-from edgeopt.training.checkpoint import _fingerprint
+from edgeopt.training.checkpoint import fingerprint
 from edgeopt.training.folds import fold_of, train_fold
 from edgeopt.training.recipe import Recipe
 from edgeopt.training.task import Task
@@ -52,7 +52,7 @@ def cross_validate(
     paths: dict[tuple[Recipe, int], Path] = {}
     for index in range(folds):
         fold = fold_of(task, index, folds, seed, early_stopping=stops)
-        paths |= {(each, index): store / f"{_fingerprint(each, fold)}.json" for each in recipes}
+        paths |= {(each, index): store / f"{fingerprint(each, fold)}.json" for each in recipes}
     done = {key: _stored(path, key[1] == folds - 1) for key, path in paths.items()}
     missing = [key for key, trial in done.items() if trial is None]
     calls = [(recipe, index, folds) for recipe, index in missing]

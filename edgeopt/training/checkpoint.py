@@ -39,7 +39,7 @@ class Checkpoint:
         self.resumed_after = 0
         self.notes: list[str] = []
         self._path = self.folder / "state.npz"
-        self._fingerprint = _fingerprint(recipe, task)
+        self._fingerprint = fingerprint(recipe, task)
         self._next_save = 0.0
 
     @property
@@ -80,7 +80,7 @@ class Checkpoint:
         shutil.rmtree(self.folder, ignore_errors=True)
 
 
-def _fingerprint(recipe: Recipe, task: Task) -> str:
+def fingerprint(recipe: Recipe, task: Task) -> str:
     settings = recipe.settings() | {"lr": recipe.learning_rate}
     facts = [VERSION, version("edgeopt"), version("keras"), settings, task.classes, task.features]
     digest = hashlib.sha256(json.dumps(facts).encode())

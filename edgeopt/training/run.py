@@ -59,7 +59,7 @@ def train_task(
     recipe: Recipe, task: Task, *, output: Path | None = None, progress: bool = False
 ) -> TrainResult:
     """`train` on data that is prepared already, so the recipe's data settings are not applied."""
-    _require_trainable_size(recipe, task)
+    require_trainable_size(recipe, task)
     checkpoint = Checkpoint(output, recipe, task) if output else None
     rows = recipe.epochs * len(task.train.x)
     with progress_bar(f"Training {recipe.activation}", rows, enabled=progress) as advance:
@@ -134,7 +134,7 @@ def _require_writable_model_path(path: Path) -> None:
         raise UsageError(f"{folder} is not a folder that you can write to; choose another -o.")
 
 
-def _require_trainable_size(recipe: Recipe, task: Task) -> None:
+def require_trainable_size(recipe: Recipe, task: Task) -> None:
     sample = task.train.x[0]
     weights = count_weights(recipe, sample.shape, task.scaling, task.outputs)
     if weights > MAX_WEIGHTS:

@@ -283,6 +283,20 @@ def test_int8_c_gives_the_same_answers_with_any_instructions(target, flags, tmp_
             succeed(self_test_program(path, compiler, "-O2", *options, *STRICT))
 
 
+@pytest.mark.parametrize("target", ["avx512", "avx2"])
+def test_int8_c_skips_runs_of_zero_inputs(target, tmp_path):
+    model = network((301,), [L.Dense(70)])
+    x = np.maximum(inputs_for(model, 600)[0], 0) * np.random.default_rng(0).integers(
+        0, 2, (600, 43)
+    ).repeat(7, 1)
+    result = int8(model, tmp_path, x, formats="onnx,c", target=target)
+    assert "nonzero_words" in result["c"].path.read_text()
+    ours, theirs = (
+        np.concatenate([edgeopt.load(f.path)(x[[row]]) for row in range(9)]) for f in result.files
+    )
+    np.testing.assert_allclose(ours, theirs, atol=1e-4)
+
+
 def test_the_command_prints_the_figures_and_says_what_it_needs(digits, tmp_path):
     source = tmp_path / "net.keras"
     edgeopt.train(data=digits, hidden="32", output=source)

@@ -24,7 +24,9 @@ from edgeopt.graph import ops
 from edgeopt.graph.graph import Node, Tensor
 from edgeopt.graph.window import Pads, Window
 
-_KEEPS_ZEROS = ops.Reshape | ops.Transpose | ops.Slice | ops.Pool | ops.Cast | ops.Concat
+_KEEPS_ZEROS = (
+    ops.Reshape | ops.Transpose | ops.Slice | ops.Pool | ops.Cast | ops.Concat | ops.Requantize
+)
 
 
 @dataclass(frozen=True)
@@ -187,7 +189,9 @@ class Layer:
             kernel, weights.groups, inputs, self.processor, most, narrow_tail=positions == 1
         )
         stored, start = self._constant(node, "weights", values), self._constant(node, "bias", bias)
-        sparse = not source.grid and _often_zero(node.input)
+        # In int8, zeros are skipped four at a time: runs of them are common only in raw inputs.
+        sparse = _often_zero(node.input, after_relu=not source.grid)
+        sparse = sparse and (not source.grid or (source.ctype, source.zero_point) == ("uint8_t", 0))
         return Product(stored, start, panels, taps, sparse, False, scales)
 
 
@@ -205,8 +209,8 @@ def _borders(whole: View, pads: Pads) -> Iterator[View]:
         whole = along(whole, axis, before, size - before - after)
 
 
-def _often_zero(tensor: Tensor) -> bool:
+def _often_zero(tensor: Tensor, *, after_relu: bool) -> bool:
     """Raw inputs, such as pixels, and what a ReLU gives."""
     while tensor.producer and isinstance(tensor.producer.op, _KEEPS_ZEROS):
         tensor = tensor.producer.input
-    return tensor.producer is None or tensor.producer.op.kind in ("relu", "relu6")
+    return tensor.producer is None or (after_relu and tensor.producer.op.kind in ("relu", "relu6"))

@@ -168,6 +168,11 @@ _PRIMITIVES |= {
     "load_u32": _Primitive(
         "u32x$ {}(const uint32_t *p)", "u32x$ a;\nmemcpy(&a, p, sizeof a);\nreturn a;"
     ),
+    "nonzero_words": _Primitive(
+        "uint32_t {}(const uint8_t *p)",
+        "u32x$ a;\nmemcpy(&a, p, sizeof a);\nreturn nonzero$(from_int$(a));",
+        comment="One bit for each four bytes that are not all zero.",
+    ),
     "zero": _Primitive("u32x$ {}(void)", "const u32x$ zero = {0};\nreturn zero;"),
     "splat_bytes": _Primitive(
         "u32x$ {}(const void *p)",

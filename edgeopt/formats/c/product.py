@@ -88,6 +88,7 @@ class _Panel:
         self.integer = layer.scales is not None
         self.vector = "u32x" if self.integer else "f32x"
         self.load = "load_u32" if self.integer else "load"
+        self._word = 4 if self.integer else 1  # the elements in a 32-bit lane
         self._outer: list[tuple[str | None, _Axis]] = []
 
     def write(self) -> None:
@@ -131,7 +132,12 @@ class _Panel:
         *outer, inner = _joined(axes)
         if not (outer or self.tiling.row) and math.prod(self.tiling.tile) == 1:
             wide = 2 * len(self.pieces) >= self.processor.chains
-            skips = self.layer.sparse and wide and inner.stride == 1 and inner.length >= _MASK_BITS
+            skips = (
+                self.layer.sparse
+                and wide
+                and inner.stride == self._word
+                and inner.length >= _MASK_BITS
+            )
             (self._skip_zeros if skips else self._interleave)(inner)
             return
         reads = {
@@ -217,10 +223,12 @@ class _Panel:
             return
 
         def bits(at: int) -> str:
-            vector = call("load", lanes, f"in + base {'+-'[at < 0]} {abs(at)}")
-            return (
-                f"(uint64_t){call('nonzero', lanes, vector)} {'>>' if at < 0 else '<<'} {abs(at)}"
-            )
+            address = f"in + {self._word} * (base {'+-'[at < 0]} {abs(at)})".replace("1 * ", "")
+            if self.integer:
+                found = call("nonzero_words", lanes, address)
+            else:
+                found = call("nonzero", lanes, call("load", lanes, address))
+            return f"(uint64_t){found} {'>>' if at < 0 else '<<'} {abs(at)}"
 
         def mask(count: int) -> str:
             starts = (min(start, count - lanes) for start in range(0, count, lanes))

@@ -15,7 +15,7 @@ from edgeopt.progress import progress_bar
 from edgeopt.report.bench_files import check_folder
 from edgeopt.training.diagnosis.results import Diagnosis
 from edgeopt.training.recipe import Recipe, read_recipe
-from edgeopt.training.run import _require_trainable_size
+from edgeopt.training.run import require_trainable_size
 from edgeopt.training.task import load_task
 
 _NAMES = ("diagnosis.json", "diagnosis.png")
@@ -69,7 +69,7 @@ def _of_recipe(
     recipe: Recipe, name: str, data: Source | None, gradcheck: bool, progress: bool
 ) -> Diagnosis:
     task = load_task(recipe, data)
-    _require_trainable_size(recipe, task)
+    require_trainable_size(recipe, task)
     with progress_bar("Training", recipe.epochs * len(task.train.x), enabled=progress) as advance:
         from edgeopt.training.diagnosis.examination import examine_recipe
 
