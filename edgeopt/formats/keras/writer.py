@@ -98,6 +98,11 @@ class _Writer:
             "dtype": "float32",
         }
 
+    def _bare(self, node: Node, tensor: Any) -> Any:
+        """Keras numbers bare operations by itself, which can clash with the names that we keep."""
+        tensor._keras_history.operation.name = self.names.fresh(_legal(node.name))
+        return tensor
+
     @singledispatchmethod
     def write(self, op: ops.Op, node: Node, *tensors: Any) -> Any:
         raise UnsupportedError(f"{node} has no Keras form.")
@@ -185,7 +190,7 @@ class _Writer:
             return layers.ELU(op.alpha, **self._named(node))(tensor)
         if op.function == "clip":
             if op.bounds[0]:
-                return keras.ops.clip(tensor, *op.bounds)
+                return self._bare(node, keras.ops.clip(tensor, *op.bounds))
             return layers.ReLU(op.bounds[1], **self._named(node))(tensor)
         if op.function == "hard_sigmoid" and op.alpha != 1 / 6:
             name = self.names.fresh(f"{_legal(node.name)}_slope")
@@ -198,7 +203,7 @@ class _Writer:
 
     @write.register
     def _cast(self, op: ops.Cast, node: Node, tensor: Any) -> Any:
-        return keras.ops.cast(tensor, op.dtype)
+        return self._bare(node, keras.ops.cast(tensor, op.dtype))
 
     @write.register
     def _add(self, op: ops.Add, node: Node, *tensors: Any) -> Any:
@@ -219,9 +224,9 @@ class _Writer:
             return layers.Reshape(sample, autocast=False, **self._named(node))(tensor)
         dropped, added = op.unit_axes(node.input.shape)
         for axis in reversed(dropped):
-            tensor = keras.ops.squeeze(tensor, axis)
+            tensor = self._bare(node, keras.ops.squeeze(tensor, axis))
         for axis in added:
-            tensor = keras.ops.expand_dims(tensor, axis)
+            tensor = self._bare(node, keras.ops.expand_dims(tensor, axis))
         return tensor
 
     @write.register
@@ -231,14 +236,14 @@ class _Writer:
     @write.register
     def _pad(self, op: ops.Pad, node: Node, tensor: Any) -> Any:
         if op.value or any(op.pads[-1]) or len(op.pads) not in (3, 4):
-            return keras.ops.pad(tensor, op.pads, constant_values=op.value)
+            return self._bare(node, keras.ops.pad(tensor, op.pads, constant_values=op.value))
         inner = op.pads[1:-1]
         layer = _layer("ZeroPadding", len(inner))
         return layer(inner if len(inner) > 1 else inner[0], **self._named(node))(tensor)
 
     @write.register
     def _slice(self, op: ops.Slice, node: Node, tensor: Any) -> Any:
-        return tensor[op.slices]
+        return self._bare(node, tensor[op.slices])
 
     @write.register
     def _pool(self, op: ops.Pool, node: Node, tensor: Any) -> Any:
@@ -249,7 +254,9 @@ class _Writer:
     @write.register
     def _reduce(self, op: ops.Reduce, node: Node, tensor: Any) -> Any:
         if op.axes != tuple(range(1, node.input.rank - 1)) or len(op.axes) > 2:
-            return getattr(keras.ops, op.statistic)(tensor, op.axes, keepdims=op.keep)
+            return self._bare(
+                node, getattr(keras.ops, op.statistic)(tensor, op.axes, keepdims=op.keep)
+            )
         kind = "GlobalMaxPooling" if op.statistic == "max" else "GlobalAveragePooling"
         return _layer(kind, len(op.axes))(keepdims=op.keep, **self._named(node))(tensor)
 

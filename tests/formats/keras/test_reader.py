@@ -63,6 +63,13 @@ def test_an_output_that_is_an_input_or_repeats_another(tmp_path):
     )
 
 
+def test_kept_names_do_not_clash_with_those_that_keras_makes_up(tmp_path):
+    ops.pad(keras.Input((1,)), 1)  # so that the model's own pad is not the first
+    model = network((6,), [lambda x: ops.pad(x, [(0, 0), (1, 0)]), L.Dense(2, name="pad")])
+    keras.backend.clear_session()
+    exported(model, tmp_path, formats="keras")
+
+
 def test_integer_inputs_keep_their_type(tmp_path):
     x = keras.Input((4, 4, 3), dtype="uint8")
     model = keras.Model(x, L.Dense(2)(L.Rescaling(1 / 255)(L.Flatten()(x))))
