@@ -42,6 +42,15 @@ def test_json_is_the_stored_report_and_holds_every_hash(saved, tmp_path):
         assert file["sha256"] == hashlib.sha256(content).hexdigest()
 
 
+def test_a_channels_first_model_exports(tmp_path):
+    first = {"data_format": "channels_first"}
+    layers = [L.Conv2D(4, 3, **first), L.BatchNormalization(axis=1), L.MaxPooling2D(**first)]
+    model = network((3, 8, 8), [*layers, L.Conv2DTranspose(2, 3, 2, activation="sigmoid", **first)])
+    model.save(tmp_path / "first.keras")
+    printed = run_json("fuse-export", tmp_path / "first.keras", "-o", tmp_path)
+    assert [file["verified"] for file in printed["files"]] == [True, True]
+
+
 def test_the_source_is_never_overwritten(saved):
     with pytest.raises(UsageError, match="overwrite"):
         edgeopt.export(saved, saved.parent, formats="keras")

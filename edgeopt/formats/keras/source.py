@@ -17,6 +17,8 @@ from edgeopt.graph.graph import Graph
 from edgeopt.graph.ops import Cast
 from edgeopt.runtimes.keras_model import KerasRunner
 
+_TRANSPOSED = keras.layers.Conv1DTranspose | keras.layers.Conv2DTranspose
+
 
 class KerasSource(Source):
     def __init__(self, model: keras.Model, input_shapes: InputShapes | None = None) -> None:
@@ -59,6 +61,9 @@ class KerasSource(Source):
             for layer in self._runner.model._flatten_layers() if precise else ():
                 if not getattr(layer, "quantization_mode", None):
                     stack.enter_context(_swapped(layer, "_dtype_policy", _Float64("float32")))
+            for layer in self._runner.model._flatten_layers():
+                if isinstance(layer, _TRANSPOSED) and layer.data_format == "channels_first":
+                    stack.enter_context(_computed_channels_last(layer))
             for arguments, fill_in in self._forgetful:
                 stack.enter_context(_swapped(arguments, "fill_in", fill_in))
             try:
@@ -118,6 +123,20 @@ def _swapped(owner: Any, attribute: str, value: Any) -> Iterator[None]:
     finally:
         del own[attribute]
         own.update(original)
+
+
+@contextmanager
+def _computed_channels_last(layer: Any) -> Iterator[None]:
+    """Without oneDNN, TensorFlow has no channels-first transposed convolution for the CPU."""
+    call, activation = layer.call, layer.activation
+
+    def moved(tensor: Any) -> Any:
+        with _swapped(layer, "data_format", "channels_last"), _swapped(layer, "activation", None):
+            result = call(keras.ops.moveaxis(tensor, 1, -1))
+        return activation(keras.ops.moveaxis(result, -1, 1))
+
+    with _swapped(layer, "call", moved):
+        yield
 
 
 def _traced(model: keras.Model, input_shapes: InputShapes | None) -> keras.Model:
