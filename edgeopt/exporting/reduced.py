@@ -138,6 +138,7 @@ class ReducedExport:
                 )
             self._integers = replace(self._integers, ports=(inputs, outputs))
             self.scales = port_scales(self._integers)
+            self._notes = []  # the float steps have moved into the ports' scales
 
     def _plan(self, graph: Graph, samples: Sequence[np.ndarray]) -> IntegerPlan:
         edges = [node for name in graph.inputs for node in port_scaling.front(graph, name)]

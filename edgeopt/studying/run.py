@@ -33,7 +33,7 @@ from edgeopt.training.task import Task, load_task
 
 _PAGE, _RECORD, _TRIALS = "study.html", "study.json", "trials"
 _SAMPLES = 256
-_BENCH_OPTIONS = {field.name for field in fields(Settings)} - {"data", "progress"}
+_BENCH_OPTIONS = {field.name for field in fields(Settings)} - {"data", "progress", "target"}
 
 
 def study(
