@@ -1,7 +1,7 @@
 """What an export takes in time and memory, beside the stock load-and-convert.
 
 Each figure comes from a fresh process, and starts once its libraries are imported.
-From ONNX to ONNX there is no stock converter; onnxslim, which verifies nothing, is shown instead.
+From ONNX to ONNX there is no stock converter; onnxslim, which verifies nothing, stands in.
 """
 
 import gc
@@ -17,8 +17,6 @@ import edgeopt
 from benchmarks.common import WORK, Targets, convert, header, row, source
 
 MODELS = ("after", "selu", "tiny_resnet8", "MobileNetV2", "DenseNet121", "ResNet50V2", "wide")
-# Below this the frameworks' fixed costs, not the weights, set the peak.
-LARGE_MB = 50
 
 
 def fresh(function, *arguments):
@@ -103,15 +101,11 @@ def main() -> None:
             times = f"{stock_seconds:.1f}", f"{seconds:.1f}"
             row(name, route, f"{weights:.1f}", *times, f"{stock_peak:.0f}", f"{peak:.0f}")
             what = f"{name} to {route}"
-            if weights > LARGE_MB:
-                targets.expect(
-                    peak < 8 * weights, f"{what}: peak {peak / weights:.1f}x the weights"
-                )
+            targets.expect(peak < 8 * weights, f"{what}: peak {peak / weights:.1f}x the weights")
+            share = seconds / stock_seconds
+            targets.expect(share <= 1, f"{what}: {share:.2f} of the stock time")
             if route == "onnx from onnx":
                 targets.expect(not tensorflow, f"{what}: TensorFlow is not imported")
-            else:
-                share = seconds / stock_seconds
-                targets.expect(share <= 1, f"{what}: {share:.2f} of the stock time")
     for residual in (False, True):
         growth = fresh(own_seconds, 2000, residual) / fresh(own_seconds, 200, residual)
         kind = "residual" if residual else "plain"
