@@ -1,20 +1,19 @@
 """The flags that say how to read and split a user's data, for every command that trains."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
+from edgeopt.cli.options import together
 from edgeopt.training.recipe import SPLITS, TASKS
-
-Command = TypeVar("Command", bound=Callable[..., Any])
 
 
 def _given(_context: click.Context, _parameter: click.Parameter, names: tuple[str, ...]) -> Any:
     return names or None
 
 
-_OPTIONS = (
+# Each arrives as the `Recipe` field of its name, and None if not given.
+data_options = together(
     click.option("--target", metavar="COLUMN", help="The column of a table to predict."),
     click.option("--task", metavar="|".join(TASKS), help="[default: inferred from the target]"),
     click.option(
@@ -45,10 +44,3 @@ _OPTIONS = (
         "--image-size", metavar="HxW", help="Resize a folder's images. [default: the commonest]"
     ),
 )
-
-
-def data_options(command: Command) -> Command:
-    """Adds the flags. Each arrives as the `Recipe` field of its name, and None if not given."""
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command

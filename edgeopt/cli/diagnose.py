@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from edgeopt.cli.data_options import data_options
+from edgeopt.cli.options import code_options
 from edgeopt.cli.shell import Outcome, shell
 
 
@@ -21,8 +22,7 @@ from edgeopt.cli.shell import Outcome, shell
 @click.option("--epochs", type=int, metavar="N", help="Override a recipe's epochs.")
 @click.option("--lr", type=float, metavar="X", help="Override a recipe's learning rate.")
 @click.option("--seed", type=int, metavar="N", help="Override a recipe's seed.")
-@click.option("--custom-objects", metavar="MODULE", help="A module or .py file with your layers.")
-@click.option("--trust", is_flag=True, help="Let the file run its own code (Lambda layers).")
+@code_options
 @click.option(
     "-o",
     "--output",

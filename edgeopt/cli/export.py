@@ -2,12 +2,12 @@
 
 import os
 import re
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
+from edgeopt.cli.options import code_options, together
 from edgeopt.cli.shell import Outcome, shell
 
 
@@ -21,26 +21,17 @@ def _shapes(_context: Any, _option: Any, texts: tuple[str, ...]) -> dict[str | N
     return shapes
 
 
-def _model_options(command: Callable[..., None]) -> Callable[..., None]:
-    options = [
-        click.argument("model", type=Path),
-        click.option(
-            "--input-shape",
-            multiple=True,
-            callback=_shapes,
-            metavar="[NAME=]SIZES",
-            help="Fix an input's free dimensions, as in 96,96,3. Repeat for several inputs.",
-        ),
-        click.option(
-            "--custom-objects", metavar="MODULE", help="A module or .py file with your own layers."
-        ),
-        click.option(
-            "--trust", is_flag=True, help="Let the file run its own code (Lambda layers)."
-        ),
-    ]
-    for option in reversed(options):
-        command = option(command)
-    return command
+_model_options = together(
+    click.argument("model", type=Path),
+    click.option(
+        "--input-shape",
+        multiple=True,
+        callback=_shapes,
+        metavar="[NAME=]SIZES",
+        help="Fix an input's free dimensions, as in 96,96,3. Repeat for several inputs.",
+    ),
+    code_options,
+)
 
 
 @click.command("fuse-export")
