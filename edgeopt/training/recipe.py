@@ -148,11 +148,6 @@ class Recipe:
         return replace(self, **{key: value for key, value in settings.items() if value is not None})
 
 
-def parse_hidden(text: str) -> tuple[int, ...]:
-    """Layer widths from `300,100`, or `100x20` for 20 layers of 100; the two forms mix."""
-    return _widths("hidden", text, MAX_LAYERS)
-
-
 def format_hidden(widths: tuple[int, ...]) -> str:
     if len(widths) > 2 and len(set(widths)) == 1:
         return f"{widths[0]}x{len(widths)}"
@@ -248,6 +243,8 @@ def _choice(key: str, value: Any, choices: Iterable[str]) -> str:
 
 
 def _widths(key: str, value: Any, most_layers: int) -> tuple[int, ...]:
+    """Layer widths from `300,100`, or `100x20` for 20 layers of 100; the two forms mix."""
+
     def layer_count(count: int) -> int:
         return _whole(f"the number of {key} layers", count, 1, most_layers)
 

@@ -5,7 +5,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from edgeopt.errors import EdgeoptError, UsageError
-from edgeopt.training.recipe import Recipe, format_hidden, parse_hidden, read_recipe
+from edgeopt.training.recipe import Recipe, format_hidden, read_recipe
+
+
+def parse_hidden(text):
+    return Recipe().overridden({"hidden": text}).hidden
 
 
 def test_hidden_forms():
