@@ -8,13 +8,13 @@ from edgeopt.errors import EdgeoptError, UsageError
 if TYPE_CHECKING:
     from edgeopt.benchmarking.across_runs import compare
     from edgeopt.benchmarking.devices.listing import devices
-    from edgeopt.benchmarking.run import bench
     from edgeopt.exporting.inspection import inspect
+    from edgeopt.exporting.loading import load
     from edgeopt.exporting.pipeline import export, fuse
-    from edgeopt.runtimes.loading import load
-    from edgeopt.studying.run import study
-    from edgeopt.training.diagnosis.run import diagnose
     from edgeopt.training.run import train
+    from edgeopt.workflows.bench import bench
+    from edgeopt.workflows.diagnose import diagnose
+    from edgeopt.workflows.study import study
 
 __all__ = [
     "EdgeoptError",
@@ -33,15 +33,15 @@ __all__ = [
 
 # Imported on first use, so that each entry point pays only for the libraries it needs.
 _HOMES = {
-    "bench": "edgeopt.benchmarking.run",
+    "bench": "edgeopt.workflows.bench",
     "compare": "edgeopt.benchmarking.across_runs",
     "devices": "edgeopt.benchmarking.devices.listing",
-    "diagnose": "edgeopt.training.diagnosis.run",
+    "diagnose": "edgeopt.workflows.diagnose",
     "export": "edgeopt.exporting.pipeline",
     "fuse": "edgeopt.exporting.pipeline",
     "inspect": "edgeopt.exporting.inspection",
-    "load": "edgeopt.runtimes.loading",
-    "study": "edgeopt.studying.run",
+    "load": "edgeopt.exporting.loading",
+    "study": "edgeopt.workflows.study",
     "train": "edgeopt.training.run",
 }
 

@@ -71,12 +71,12 @@ def bench(**options: Any) -> Outcome:
     With no files, runs the standard comparison: ReLU, leaky ReLU, ELU and SELU, each with
     BatchNorm unfused and fused, in each format.
     """
-    from edgeopt.benchmarking import run
     from edgeopt.benchmarking.results import CutShort
     from edgeopt.report.bench_tables import bench_view
+    from edgeopt.workflows import bench as workflow
 
     try:
-        result = run.bench(options.pop("files") or None, progress=True, **options)
+        result = workflow.bench(options.pop("files") or None, progress=True, **options)
     except CutShort as cut:
         return Outcome(cut.result.to_dict(), bench_view(cut.result), str(cut))
     return Outcome(result.to_dict(), bench_view(result))

@@ -22,9 +22,9 @@ def demo(output: Path) -> Outcome:
     """Train four small networks, export them, compare their latency, and end with a study."""
     from rich.console import Group
 
-    from edgeopt.demo import run_demo
     from edgeopt.report.bench_tables import bench_view
     from edgeopt.report.study_tables import study_view
+    from edgeopt.workflows.demo import run_demo
 
     result = run_demo(output, progress=True)
     return Outcome(result.to_dict(), Group(bench_view(result.comparison), study_view(result.study)))

@@ -38,7 +38,7 @@ def diagnose(**options: Any) -> Outcome:
     MODEL is any Keras model. A recipe is built and trained first, and is measured before and after.
     """
     from edgeopt.report.diagnosis_tables import diagnosis_view
-    from edgeopt.training.diagnosis import run
+    from edgeopt.workflows import diagnose as workflow
 
-    result = run.diagnose(progress=True, **options)
+    result = workflow.diagnose(progress=True, **options)
     return Outcome(result.to_dict(), diagnosis_view(result))

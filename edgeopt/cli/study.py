@@ -69,10 +69,10 @@ def study(hidden: tuple[str, ...], **options: Any) -> Outcome:
     leaves the winner's verified exports and an HTML page in DIR. A recipe sets what they share.
     """
     from edgeopt.report.study_tables import study_view
-    from edgeopt.studying import run
+    from edgeopt.workflows import study as workflow
 
     try:
-        result = run.study(hidden=hidden or None, progress=True, **options)
+        result = workflow.study(hidden=hidden or None, progress=True, **options)
     except KeyboardInterrupt:
         raise EdgeoptError("interrupted; the same command reuses the finished trials.") from None
     return Outcome(result.to_dict(), study_view(result))

@@ -16,17 +16,12 @@ def load(
     keep_bn: bool = False,
     library: str | None = None,
 ) -> Runner:
-    """A callable for an exported file: batches of inputs in, batches of outputs out.
+    """A callable for a TFLite, ONNX or C file: batches of inputs in, batches of outputs out.
 
     `keep_bn` stops the runtime from folding BatchNorm as it loads the file. `library` is a C
     file's compiled form, which saves compiling it again.
     """
     path = Path(path)
-    if path.suffix == ".keras":
-        from edgeopt.formats.keras.loading import load_keras
-        from edgeopt.runtimes.keras_model import KerasRunner
-
-        return KerasRunner(load_keras(path))
     if path.suffix in (".c", ".h"):
         from edgeopt.runtimes.compiled import CRunner
 

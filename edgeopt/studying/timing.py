@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from edgeopt.benchmarking.measure import measure
 from edgeopt.benchmarking.results import BenchResult, Candidate, Timing
-from edgeopt.benchmarking.run import bench
+from edgeopt.benchmarking.settings import Settings
 from edgeopt.errors import EdgeoptError, UsageError, VerificationError
 from edgeopt.exporting.pipeline import export
 from edgeopt.exporting.results import ExportResult
@@ -69,7 +70,7 @@ class Rig:
             files = {file.format: Candidate(file.path, file.path.name) for file in written}
             while True:
                 try:
-                    run = bench(list(files.values()), data=self.samples, **options)
+                    run = measure(list(files.values()), Settings(data=self.samples, **options))
                     break
                 except EdgeoptError as error:  # a device's refusal names the file
                     refused = [each for each, file in files.items() if file.name in str(error)]
@@ -107,7 +108,9 @@ class Rig:
                 for recipe, pair in exported.items()
                 for file, suffix in zip(pair, ("", "_unfused"), strict=True)
             ]
-            run = bench(files, data=self.samples, progress=self.progress, **self.options)
+            run = measure(
+                files, Settings(data=self.samples, progress=self.progress, **self.options)
+            )
         timed, results = {}, iter(run.results)
         for (recipe, (file, _)), fused, unfused in zip(
             exported.items(), results, results, strict=True

@@ -61,14 +61,14 @@ def test_an_unmet_budget_names_the_nearest_and_ships_nothing(tmp_path):
 
 
 def test_a_diverging_candidate_and_a_refused_format_are_left_out(tmp_path, monkeypatch):
-    def bench_without_c(files, device, **options):
-        assert (device, options.pop("remote_python")) == ("a board", "python3.9")
+    def bench_without_c(files, settings):
+        assert (settings.device, settings.remote_python) == ("a board", "python3.9")
         for file in files:
             if file.path.suffix == ".c":
                 raise edgeopt.EdgeoptError(f"cannot run {file.name}: it has no compiler.")
-        return edgeopt.bench(files, **options | {"max_seconds": 0.1})
+        return edgeopt.bench(files, data=settings.data, max_seconds=0.1)
 
-    monkeypatch.setattr(timing, "bench", bench_without_c)
+    monkeypatch.setattr(timing, "measure", bench_without_c)
     settings = QUICK | {"activations": "relu,tanh", "optimizer": "sgd", "lr": 1, "epochs": 2}
     result = edgeopt.study(
         data=(X, (X[:, 0] > 0).astype(int)),

@@ -8,7 +8,6 @@ from io import BytesIO
 from pathlib import Path
 from zipfile import ZipFile
 
-import edgeopt
 from edgeopt.benchmarking.devices import jobs
 from edgeopt.benchmarking.devices.base import Model, Opened, Plan, Process
 from edgeopt.benchmarking.devices.remote import RemoteDevice
@@ -24,7 +23,7 @@ _PACKAGES = {"tflite": "ai-edge-litert or tflite-runtime", "onnx": "onnxruntime"
 
 def worker_archive() -> bytes:
     """The worker and what it imports, as a zip file that Python runs."""
-    root, content = Path(edgeopt.__file__).parent, BytesIO()
+    root, content = Path(__file__).parents[2], BytesIO()
     with ZipFile(content, "w", strict_timestamps=False) as archive:
         archive.writestr("__main__.py", "from edgeopt.benchmarking.worker import main\nmain()\n")
         for path in (path for pattern in _MODULES for path in root.glob(pattern)):

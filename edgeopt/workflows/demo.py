@@ -8,11 +8,11 @@ from edgeopt.benchmarking.measure import Settings
 from edgeopt.benchmarking.results import BenchResult
 from edgeopt.benchmarking.standard import compare_forms, export_forms
 from edgeopt.data.loading import load_data
+from edgeopt.exporting.loading import load
 from edgeopt.report.bench_files import check_folder, save_results
-from edgeopt.runtimes.loading import load
 from edgeopt.studying.results import StudyResult
-from edgeopt.studying.run import study
 from edgeopt.training.recipe import Recipe
+from edgeopt.workflows.study import study
 
 RECIPE = Recipe(data="digits", bn="before")
 _COMPARISON_SECONDS = 16

@@ -1,0 +1,1 @@
+"""Entry points that run a stage and then write its report, so that no stage imports `report`."""
