@@ -1,0 +1,26 @@
+"""Refusing a zip archive (.keras, .npz) that would unpack to far more than its size."""
+
+import zipfile
+from pathlib import Path
+
+from edgeopt.errors import EdgeoptError, brief
+
+# Zeros pack a thousandfold, in honest files too, so a ratio alone would refuse sparse arrays.
+ALWAYS_ALLOWED_BYTES = 1 << 30
+MOST_UNPACKING_RATIO = 100
+
+
+def check_archive(path: Path) -> None:
+    """Reads only the archive's directory: `zipfile` cuts each member off at its listed size."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            unpacked = sum(member.file_size for member in archive.infolist())
+    except (zipfile.BadZipFile, NotImplementedError, OSError, ValueError) as error:
+        raise EdgeoptError(
+            f"{path} is truncated or damaged ({brief(error, 120)}); copy or download it again."
+        ) from error
+    if unpacked > ALWAYS_ALLOWED_BYTES + MOST_UNPACKING_RATIO * path.stat().st_size:
+        raise EdgeoptError(
+            f"{path} unpacks to {unpacked >> 20:,} MB, over {MOST_UNPACKING_RATIO} times its "
+            "size; if it is genuine, save it without compression."
+        )
