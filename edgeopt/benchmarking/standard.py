@@ -11,8 +11,9 @@ import numpy as np
 from edgeopt.benchmarking.devices.base import Device
 from edgeopt.benchmarking.devices.local import LocalDevice
 from edgeopt.benchmarking.devices.lookup import connected
-from edgeopt.benchmarking.measure import Settings, measure
+from edgeopt.benchmarking.measure import measure
 from edgeopt.benchmarking.results import BenchResult, Candidate, CutShort, Variant
+from edgeopt.benchmarking.settings import Settings
 from edgeopt.data.loading import load_data
 from edgeopt.data.matching import matched
 from edgeopt.errors import EdgeoptError

@@ -22,7 +22,7 @@ from edgeopt.files import sha256
 from edgeopt.runtimes.base import Feed, Runner, Spec
 from edgeopt.runtimes.compiler import build_library, compiler, native_macros
 from edgeopt.runtimes.ops import Executed
-from edgeopt.runtimes.timer import Timer
+from edgeopt.runtimes.timer import NativeTimer, Timer
 
 NEWEST_HEADER = 1
 _SUFFIX = sysconfig.get_config_var("SHLIB_SUFFIX") or ".dll"
@@ -149,16 +149,14 @@ class CRunner(Runner):
         return results
 
     def timer(self, feeds: Sequence[Feed]) -> Timer:
-        return _NativeTimer(self, feeds)
+        return _LibraryTimer(self, feeds)
 
     def executed(self) -> Executed:
         facts = self._description
         return Executed(facts["ops"], facts["bn_ops"], facts["bn_ops"], not facts["fused"])
 
 
-class _NativeTimer:
-    """Loops in C, so there is no call overhead to take off."""
-
+class _LibraryTimer(NativeTimer):
     def __init__(self, runner: CRunner, feeds: Sequence[Feed]) -> None:
         self._runner, self._next = runner, 0
         results = runner._results(1)
@@ -177,9 +175,3 @@ class _NativeTimer:
             *feeds, loops, calls, self._runner._workspace_address, seconds.ctypes.data
         )
         return seconds.tolist()
-
-    def loop(self, calls: int) -> float:
-        return self._loops(1, calls)[0]
-
-    def singles(self, calls: int) -> list[float]:
-        return self._loops(calls, 1)

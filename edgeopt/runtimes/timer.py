@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from itertools import cycle, islice
 from time import perf_counter
@@ -16,6 +17,20 @@ class Timer(Protocol):
 
     def singles(self, calls: int) -> list[float]:
         """The seconds that each of `calls` calls takes."""
+
+
+class NativeTimer(ABC):
+    """A timer whose loops run in harness.c, so there is no call overhead to take off."""
+
+    @abstractmethod
+    def _loops(self, loops: int, calls: int) -> list[float]:
+        """The seconds of each of `loops` loops of `calls` calls."""
+
+    def loop(self, calls: int) -> float:
+        return self._loops(1, calls)[0]
+
+    def singles(self, calls: int) -> list[float]:
+        return self._loops(calls, 1)
 
 
 class PythonTimer:

@@ -14,13 +14,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from edgeopt.benchmarking.protocol import CHECKED_CALLS, Load, Point
+from edgeopt.benchmarking.protocol import Load, Point
 from edgeopt.benchmarking.settings import Settings
 from edgeopt.errors import UsageError
 from edgeopt.runtimes.base import Spec
 from edgeopt.runtimes.ops import Executed
-
-__all__ = ["CHECKED_CALLS", "Device", "Model", "Opened", "Plan", "Process", "Sensors"]
 
 
 class Opened(NamedTuple):
@@ -28,7 +26,7 @@ class Opened(NamedTuple):
 
     runtime: str  # names it in the tables, and is its key in `Process.overheads`
     version: str
-    # For each of the first CHECKED_CALLS calls, the outputs in the file's order, in any shape.
+    # For each of the first `protocol.CHECKED_CALLS`, the outputs in the file's order, in any shape.
     outputs: list[list[np.ndarray]] | None = None  # None: this route cannot return them
     executed: Executed | None = None  # None: this route cannot tell
     native: bool = False  # timed with no call overhead, so the others must lose theirs

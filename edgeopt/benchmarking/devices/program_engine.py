@@ -15,6 +15,7 @@ from edgeopt.benchmarking.protocol import CHECKED_CALLS, Point, run_rounds, sust
 from edgeopt.errors import EdgeoptError
 from edgeopt.progress import progress_bar
 from edgeopt.runtimes.cross import compiler_version, static_program
+from edgeopt.runtimes.timer import NativeTimer
 
 
 class ProgramEngine:
@@ -79,19 +80,13 @@ class ProgramEngine:
             list(self._shell.lines())
 
 
-class _ProgramTimer:
+class _ProgramTimer(NativeTimer):
     def __init__(self, label: str, shell: RemoteShell) -> None:
         self._label, self._shell, self._gap = label, shell, 0.0
         self._answer()  # it is ready, and the shell has stopped reading
 
     def pause(self, seconds: float) -> None:
         self._gap = seconds
-
-    def loop(self, calls: int) -> float:
-        return self._loops(1, calls)[0]
-
-    def singles(self, calls: int) -> list[float]:
-        return self._loops(calls, 1)
 
     def _loops(self, loops: int, calls: int) -> list[float]:
         # A comment to the shell, should the program have died.

@@ -62,7 +62,7 @@ class RemoteShell:
             self._recent.append(line)
             yield line
         _, log = self._channel.close(grace=2)
-        if any("No space left" in line or "quota" in line for line in self._recent):
+        if _says_full(" ".join(self._recent)):
             raise self.failure("take the files")
         cause = brief(Exception(" ".join(log[-2:] or self._recent) or "the connection closed"))
         what = "lost the connection to" if self.folder else "cannot reach"
@@ -84,8 +84,7 @@ class RemoteShell:
 
     def failure(self, purpose: str, words: str = "") -> EdgeoptError:
         words = brief(Exception(words or " ".join(self._recent) or f"exit code {self.status}"))
-        full = "No space left" in words or "quota" in words
-        advice = "free some space there" if full else "check the device and try again"
+        advice = "free some space there" if _says_full(words) else "check the device and try again"
         return EdgeoptError(f"{self.name} could not {purpose} ({words}); {advice}.")
 
     def put(self, source: Path, name: str) -> None:
@@ -117,3 +116,7 @@ class RemoteShell:
                 subprocess.run(
                     second_shell, input=script, capture_output=True, timeout=CLEAN_UP_SECONDS
                 )
+
+
+def _says_full(words: str) -> bool:
+    return "No space left" in words or "quota" in words
