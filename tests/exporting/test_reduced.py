@@ -273,6 +273,7 @@ def test_a_recurrent_layer_is_unrolled_for_the_stock_quantizer(tmp_path):
 )
 def test_int8_c_gives_the_same_answers_with_any_instructions(target, flags, tmp_path):
     convolutions = [L.Conv2D(20, 3, padding="same", activation="elu"), L.SeparableConv2D(9, 3, 2)]
+    convolutions += [L.DepthwiseConv2D(1, activation="relu6"), L.Conv2D(5, 1, activation="relu")]
     model = network((8, 8, 3), [*convolutions, L.Flatten(), L.Dense(37, "selu"), L.Dense(5)])
     path = int8(model, tmp_path, formats="c", name="net", target=target, self_test=True)["c"].path
     if callable(flags):
@@ -281,6 +282,19 @@ def test_int8_c_gives_the_same_answers_with_any_instructions(target, flags, tmp_
         for compiler in ("gcc", "clang", "g++"):
             options = [flag for flag in flags.split() if compiler != "g++" or "std" not in flag]
             succeed(self_test_program(path, compiler, "-O2", *options, *STRICT))
+
+
+@pytest.mark.parametrize("target", ["avx512", "avx2", "generic"])
+@pytest.mark.parametrize(("channels", "activation"), [(5, "relu"), (9, "relu6"), (20, None)])
+def test_int8_c_rounds_and_saturates_as_tflite_does(channels, activation, target, tmp_path):
+    options = {"padding": "same", "activation": activation}
+    model = network((6, 6, 3), [L.Conv2D(channels, 3, **options), L.DepthwiseConv2D(3, **options)])
+    x = 4 * inputs_for(model, 200)[0]
+    result = int8(model, tmp_path, x, formats="tflite,c", target=target, io="int8")
+    beyond = np.random.default_rng(0).integers(-128, 128, x.shape, np.int8)
+    theirs, ours = (edgeopt.load(file.path)(beyond).astype(int) for file in result.files)
+    assert ours.max() == 127 and ours.min() == -128
+    assert np.abs(ours - theirs).max() <= 1 and (ours != theirs).mean() < 0.01
 
 
 @pytest.mark.parametrize("target", ["avx512", "avx2"])

@@ -33,6 +33,11 @@ _PAIRS = (
 )
 
 
+# Saturating, so only the lower bound needs a step of its own.
+_WHOLE = "@_maskz_cvtusepi32_epi8({0}, @_maskz_cvtps_epi32({0}, relu$(a)))"
+_FOUR_BYTES = "(__m128i)splat_bytes$(p)"
+
+
 def _widening(convert: str, load: str) -> dict[str, str]:
     return {f"widen_{kind}8": f"(u32x$){convert.format(kind)}{load})" for kind in "iu"}
 
@@ -47,6 +52,7 @@ X86 = {
             max="@_maskz_max_ps(0xFFFF, a, b)",
             min="@_maskz_min_ps(0xFFFF, a, b)",
             nonzero="@_cmp_ps_mask(a, @_setzero_ps(), _CMP_NEQ_UQ)",
+            store_u8=f"_mm_storeu_si128((__m128i *)p, {_WHOLE.format('0xFFFF')})",
             **_widening("@_maskz_cvtep{}8_epi32(0xFFFF, ", "_mm_loadu_si128((const __m128i *)p)"),
         ),
         _x86(512, "__AVX512VNNI__", dot_u8=_VNNI),
@@ -55,22 +61,28 @@ X86 = {
     8: [
         _x86(256, "__FMA__", **_FLOATS, nonzero=_NONZERO),
         _x86(256, "__AVX512VNNI__ && __AVX512VL__", dot_u8=_VNNI),
+        _x86(
+            256, "__AVX512VL__", store_u8=f"_mm_storel_epi64((__m128i *)p, {_WHOLE.format('0xFF')})"
+        ),
         _x86(256, "__AVXVNNI__", dot_u8=_VNNI.replace("_epi32", "_avx_epi32")),
         _x86(
             256,
             "__AVX2__",
             dot_u8=_PAIRS,
+            narrow="_mm_storel_epi64((__m128i *)p, @_castsi256_si128(@_permutevar8x32_epi32(\n"
+            "      @_shuffle_epi8({A}, @_set1_epi32(0x0C080400)), @_set1_epi64x(4LL << 32))))",
             **_widening("@_cvtep{}8_epi32(", "_mm_loadl_epi64((const __m128i *)p)"),
         ),
     ],
     4: [
         _x86(128, "__FMA__", **_FLOATS, nonzero=_NONZERO),
         _x86(128, "__AVX512VNNI__ && __AVX512VL__", dot_u8=_VNNI),
-        _x86(128, "__AVX2__", dot_u8=_PAIRS),
+        _x86(128, "__AVX2__", dot_u8=_PAIRS, **_widening("@_cvtep{}8_epi32(", _FOUR_BYTES)),
     ],
 }
 
 _HALF_PRODUCTS = "vpaddlq_s16(vmull_s8(vget_{0}_s8((int8x16_t)a), vget_{0}_s8((int8x16_t)b)))"
+_LOW_BYTES = "vget_low_s8((int8x16_t)splat_bytes$(p))"
 NEON = {
     4: [
         Intrinsics(
@@ -85,6 +97,7 @@ NEON = {
                 "fma": "(f32x4)vfmaq_f32((float32x4_t)c, (float32x4_t)a, (float32x4_t)b)",
                 "max": "(f32x4)vmaxq_f32((float32x4_t)a, (float32x4_t)b)",
                 "min": "(f32x4)vminq_f32((float32x4_t)a, (float32x4_t)b)",
+                "widen_i8": f"(u32x4)vmovl_s16(vget_low_s16(vmovl_s8({_LOW_BYTES})))",
                 "nonzero": "vaddvq_u32(vbicq_u32((uint32x4_t){1, 2, 4, 8}, "
                 "vceqzq_f32((float32x4_t)a)))",
                 "dot_i8": f"c + (u32x4)vpaddq_s32(\n      {_HALF_PRODUCTS.format('low')},\n"

@@ -22,6 +22,7 @@ from edgeopt.formats.c.text import Code, identifier
 from edgeopt.formats.c.views import View
 from edgeopt.graph import ops
 from edgeopt.graph.graph import Node, Tensor
+from edgeopt.graph.grids import Grid
 from edgeopt.graph.window import Pads, Window
 
 _KEEPS_ZEROS = (
@@ -46,8 +47,10 @@ class Layer:
         self.views, self.output = views, views[step.output]
         self.fused = [
             fused(node, before.output, views, partial(self._constant, node))
-            for before, node in pairwise(step.nodes)
+            for before, node in pairwise(_needed(step.nodes, self.output.grid))
         ]
+        # With nothing fused, a layer's constants can give the steps of the output's grid directly.
+        self._step = self.output.grid.scale if self.output.grid and not self.fused else None
 
     def _constant(self, node: Node, what: str, values: np.ndarray) -> View:
         return self.shared.constants.add(f"{identifier(node.name, 'layer')}_{what}", values)
@@ -154,19 +157,26 @@ class Layer:
         if not weights.groups == weights.inputs == weights.outputs:
             self._product(node, op, source, taps)
             return
-        kernel, scales = weights.kernel(), None
+        kernel, bias, scales, output = weights.kernel(), weights.bias, None, self.output
         if source.grid:
             kernel, steps, _ = weights.integers(source.grid.scale)
-            scales = self._constant(node, "scales", steps)
+            worth = steps.astype(float) * source.grid.scale
+            bias = bias - worth * _zero_point_sums(source, kernel)
+            source = source.counted(from_zero_point=False)
+            if self._step:
+                worth, bias = worth / self._step, bias / self._step + output.zero_point
+                output = output.counted(from_zero_point=False)
+            scales = self._constant(node, "scales", worth)
         stored = self._constant(node, "weights", kernel.reshape(-1, weights.outputs))
-        bias = self._constant(node, "bias", weights.bias)
-        self._channelwise(source, combine=Combine("weighted", taps, stored, bias, scales))
+        start = self._constant(node, "bias", bias)
+        self._channelwise(source, output, Combine("weighted", taps, stored, start, scales))
 
     def _product(self, node: Node, op: ops.Linear, source: View, window: list[Taps]) -> None:
         if node not in self.shared.products:
             self.shared.products[node] = self._packed(node, op.weights, source, window)
         layer = replace(self.shared.products[node], batched=self.output.shape[0] > 1)
-        multiply(self.code, self.processor, source, self.output, self.fused, layer)
+        output = self.output.counted() if source.grid and self._step else self.output
+        multiply(self.code, self.processor, source, output, self.fused, layer)
 
     def _packed(
         self, node: Node, weights: ops.Weights, source: View, window: list[Taps]
@@ -175,10 +185,8 @@ class Layer:
         kernel, bias, taps = weights.kernel(), weights.bias, [*window, Taps(inputs, 1)]
         if source.grid:
             kernel, steps, bias = weights.integers(source.grid.scale)
-            scales = self._constant(node, "scales", steps * source.grid.scale)
-            # The inputs are multiplied as they are stored, so the bias takes their zero point off.
-            totals = kernel.reshape(-1, weights.outputs).sum(axis=0, dtype=np.int64)
-            bias = (bias - source.zero_point * totals).astype("<u4")
+            scales = self._constant(node, "scales", steps * (source.grid.scale / (self._step or 1)))
+            bias = (bias - _zero_point_sums(source, kernel)).astype("<u4")
             if window and inputs % 4 and window[-1].stride == inputs:  # a whole row, then, in fours
                 kernel, window = kernel.reshape(len(kernel), -1, weights.outputs), window[:-1]
             kernel = in_fours(kernel)
@@ -193,6 +201,21 @@ class Layer:
         sparse = _often_zero(node.input, after_relu=not source.grid)
         sparse = sparse and (not source.grid or (source.ctype, source.zero_point) == ("uint8_t", 0))
         return Product(stored, start, panels, taps, sparse, False, scales)
+
+
+def _needed(nodes: list[Node], grid: Grid | None) -> list[Node]:
+    """Without a last ReLU or clip whose work the ends of the output's grid do anyway."""
+    *before, last = nodes
+    if grid and before and isinstance(op := last.op, ops.Activation):
+        bounds = {"relu": (0, math.inf), "clip": op.bounds}.get(op.function)
+        if bounds and bounds[0] <= grid.low and grid.high - grid.scale / 4 <= bounds[1]:
+            return before
+    return nodes
+
+
+def _zero_point_sums(source: View, kernel: np.ndarray) -> np.ndarray:
+    """Inputs are multiplied as they are stored, so each output's bias takes this much off."""
+    return source.zero_point * kernel.reshape(-1, kernel.shape[-1]).sum(axis=0, dtype=np.int64)
 
 
 def _borders(whole: View, pads: Pads) -> Iterator[View]:

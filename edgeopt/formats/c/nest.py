@@ -87,6 +87,8 @@ def _loads_whole(view: View) -> bool:
 
 
 def _line(value: str, slope: float, offset: float, width: int) -> str:
+    if (slope, offset) == (1, 0):
+        return value
     return call("fma", width, value, *(call("splat", width, number(n)) for n in (slope, offset)))
 
 

@@ -150,8 +150,7 @@ def _byte_primitives(kind: str, ctype: str) -> dict[str, _Primitive]:
         ),
         f"store_{kind}": _Primitive(
             f"void {{}}({ctype} *p, f32x$ a)",
-            bytes_type + f"const bytes b = __builtin_convertvector({rounded}, bytes);\n"
-            "memcpy(p, &b, sizeof b);",
+            f"narrow$(p, {rounded});",
             f"*p = ({ctype}){rounded};",
             "Adding 1.5 * 2^23 rounds to a whole number, and leaves it in the low bits.",
         ),
@@ -177,6 +176,15 @@ _PRIMITIVES |= {
     "splat_bytes": _Primitive(
         "u32x$ {}(const void *p)",
         "uint32_t a;\nmemcpy(&a, p, sizeof a);\nreturn zero$() + a;",
+    ),
+    # In two steps, as gcc 12 would take each lane out by itself.
+    "narrow": _Primitive(
+        "void {}(void *p, u32x$ a)",
+        "typedef uint16_t pairs __attribute__((vector_size(2 * $)));\n"
+        "typedef uint8_t bytes __attribute__((vector_size($)));\n"
+        "const bytes b = __builtin_convertvector(__builtin_convertvector(a, pairs), bytes);\n"
+        "memcpy(p, &b, sizeof b);",
+        comment="Stores the low byte of each lane.",
     ),
     **_byte_primitives("i8", "int8_t"),
     **_byte_primitives("u8", "uint8_t"),
@@ -252,9 +260,8 @@ def _definition(name: str, width: int, processor: Processor) -> str:
     body = (width == 1 and primitive.scalar_body) or primitive.body
     body = "  " + body.replace("\n", "\n  ")
     if fast := _faster(name, width, processor):
-        branches = (
-            f"if {_condition(each.guard)}\n  return {each.bodies[name]};\n" for each in fast
-        )
+        lead = "" if primitive.signature.startswith("void") else "return "
+        branches = (f"if {_condition(each.guard)}\n  {lead}{each.bodies[name]};\n" for each in fast)
         body = f"#{'#el'.join(branches)}#else\n{body}\n#endif"
     comment = f"/* {primitive.comment} */\n" if primitive.comment else ""
     text = f"{comment}INLINE {primitive.signature.format(name + '$')} {{\n{body}\n}}\n"

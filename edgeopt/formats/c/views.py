@@ -25,6 +25,11 @@ class View:
         """The stored byte that stands for zero."""
         return (self.grid.zero_point if self.grid else 0) + 128 * (self.ctype == "uint8_t")
 
+    def counted(self, *, from_zero_point: bool = True) -> "View":
+        """The same bytes as whole steps, for a kernel whose constants hold the grid's scale."""
+        shift = 0 if from_zero_point else self.zero_point
+        return replace(self, grid=self.grid and Grid(1.0, self.grid.zero_point - shift))
+
     @classmethod
     def packed(
         cls, pointer: str, shape: Sequence[int], ctype: str = "float", grid: Grid | None = None
