@@ -10,13 +10,13 @@ import argparse
 import math
 import shutil
 import statistics
-import sys
 import tempfile
 from pathlib import Path
 
 import keras
 
 import edgeopt
+from benchmarks.common import Targets
 
 SHARE_NEEDED = 19 / 20
 FORMATS = ("tflite", "onnx")
@@ -30,7 +30,7 @@ def exported(first_layer: int, folder: Path) -> dict[str, Path]:
     return {file.format: file.path for file in result.files}
 
 
-def trial(title: str, baseline: Path, other: Path, expected: str, runs: int) -> bool:
+def trial(title: str, baseline: Path, other: Path, expected: str, runs: int) -> tuple[bool, str]:
     results = [edgeopt.bench([baseline, other]) for _ in range(runs)]
     timings = [result.results[1] for result in results]
     right = sum(timing.verdict == expected for timing in timings)
@@ -38,31 +38,25 @@ def trial(title: str, baseline: Path, other: Path, expected: str, runs: int) -> 
     # `same` is cheap if the intervals are wide, so their width is shown beside it.
     reach = statistics.median(timing.ratio_ci[1] / timing.ratio - 1 for timing in timings)
     seconds = statistics.median(result.seconds for result in results)
-    passed = right >= math.ceil(SHARE_NEEDED * runs)
-    print(
-        f"{title:22} `{expected}` in {right} of {runs}; ratios {min(ratios):.3f} to "
-        f"{max(ratios):.3f}; typically ±{reach:.1%} in {seconds:.1f} s: "
-        f"{'met' if passed else 'NOT MET'}",
-        flush=True,
+    return right >= math.ceil(SHARE_NEEDED * runs), (
+        f"{title} is `{expected}` in {right} of {runs} runs; ratios {min(ratios):.3f} to "
+        f"{max(ratios):.3f}, typically ±{reach:.1%} in {seconds:.1f} s"
     )
-    return passed
 
 
-def main() -> int:
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--runs", type=int, default=20, help="benchmarks for each of four trials")
     runs = parser.parse_args().runs
-    passed = []
+    targets = Targets()
     with tempfile.TemporaryDirectory() as scratch:
         baselines, larger = exported(300, Path(scratch)), exported(330, Path(scratch))
         for kind, baseline in baselines.items():
             copy = shutil.copy(baseline, baseline.with_stem("copy"))
-            passed += [
-                trial(f"{kind}, a copy", baseline, copy, "same", runs),
-                trial(f"{kind}, 10% more work", baseline, larger[kind], "slower", runs),
-            ]
-    return 0 if all(passed) else 1
+            targets.expect(*trial(f"{kind}, a copy", baseline, copy, "same", runs))
+            targets.expect(*trial(f"{kind}, 10% more work", baseline, larger[kind], "slower", runs))
+    targets.finish()
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

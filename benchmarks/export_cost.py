@@ -14,7 +14,10 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import edgeopt
-from benchmarks.common import WORK, Targets, convert, header, row, source
+from benchmarks.common import WORK, Targets, header, row
+from benchmarks.entry_points import process_cost
+from benchmarks.models import SHAPES, source
+from benchmarks.stock import convert
 
 MODELS = ("after", "selu", "tiny_resnet8", "MobileNetV2", "DenseNet121", "ResNet50V2", "wide")
 
@@ -84,7 +87,11 @@ def own_seconds(depth: int, residual: bool) -> float:
 
 
 def main() -> None:
-    targets = Targets()
+    targets, peaks, shares, imported = Targets(), {}, {}, False
+    command = ("fuse-export", fresh(source, SHAPES[-1]), "--format", "c", "-o", WORK / "cost")
+    large = process_cost("-m", "edgeopt", *command)
+    met = large.seconds < 60 and large.megabytes < 2048
+    targets.expect(met, f"5.5 million weights become C within 60 s and 2 GB: {large}")
     header("model", "format", "weights MB", "stock s", "ours s", "stock peak MB", "ours peak MB")
     for name in MODELS:
         path = fresh(wide) if name == "wide" else fresh(source, name)
@@ -100,12 +107,15 @@ def main() -> None:
             stock_seconds, stock_peak, _ = fresh(cost, *arguments, False)
             times = f"{stock_seconds:.1f}", f"{seconds:.1f}"
             row(name, route, f"{weights:.1f}", *times, f"{stock_peak:.0f}", f"{peak:.0f}")
-            what = f"{name} to {route}"
-            targets.expect(peak < 8 * weights, f"{what}: peak {peak / weights:.1f}x the weights")
-            share = seconds / stock_seconds
-            targets.expect(share <= 1, f"{what}: {share:.2f} of the stock time")
-            if route == "onnx from onnx":
-                targets.expect(not tensorflow, f"{what}: TensorFlow is not imported")
+            peaks[name, route], shares[name, route] = peak / weights, seconds / stock_seconds
+            imported |= tensorflow and route == "onnx from onnx"
+    for text, figures, limit in (
+        ("the peak is under 8x the weights", peaks, 8),
+        ("an export takes no longer than the stock one", shares, 1),
+    ):
+        within = sum(figure <= limit for figure in figures.values())
+        targets.expect(within == len(figures), f"{text}: in {within} of {len(figures)} rows")
+    targets.expect(not imported, "an ONNX source imports no TensorFlow")
     for residual in (False, True):
         growth = fresh(own_seconds, 2000, residual) / fresh(own_seconds, 200, residual)
         kind = "residual" if residual else "plain"

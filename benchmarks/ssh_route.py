@@ -8,9 +8,10 @@ import shlex
 import sys
 import tempfile
 from pathlib import Path
+from statistics import geometric_mean
 
 import edgeopt
-from benchmarks.common import Targets, geometric_mean, header, row
+from benchmarks.common import Targets, header, row
 from edgeopt.runtimes.compiler import ZIG
 from tests.benchmarking.boards import loopback_board, why_no_board
 from tests.benchmarking.models import dense

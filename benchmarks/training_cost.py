@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.common import ROOT, Targets, header, row
+from benchmarks.tables import write_csv
 from edgeopt.training.recipe import Recipe, read_recipe
 from edgeopt.training.run import train_task
 from edgeopt.training.task import Task, load_task
@@ -17,7 +18,6 @@ from edgeopt.training.task import Task, load_task
 SEEDS = (0, 1, 2)
 EPOCHS = 3
 CSV_ROWS = (1000, 250_000, 1_000_000)
-CSV_FEATURES = 16
 # Run from a small process, as a child's peak starts at its parent's size.
 PEAK = (
     "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, stdout=sys.stderr);"
@@ -66,16 +66,6 @@ def epoch_speed(targets: Targets) -> None:
     # Pooled over the epochs, as three seeds say little about the deviation at one of them.
     gap = np.abs(means[0] - means[1]).max() / np.sqrt(np.square(deviations).mean())
     targets.expect(gap <= 2, f"the curves are within 2 deviations of seed noise: {gap:.2f}")
-
-
-def write_csv(path: Path, rows: int) -> None:
-    import pyarrow as pa
-    from pyarrow import csv
-
-    x = np.random.default_rng(0).standard_normal((CSV_FEATURES, rows)).round(4)
-    labels = np.array(["idle", "running", "worn"])[x[:3].argmax(axis=0)]
-    columns = {f"sensor_{place}": column for place, column in enumerate(x)}
-    csv.write_csv(pa.table({"id": np.arange(rows), **columns, "state": labels}), path)
 
 
 def csv_memory(targets: Targets) -> None:
