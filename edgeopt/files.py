@@ -1,10 +1,12 @@
 """Checking the files that users hand in, and putting ours in place whole."""
 
 import hashlib
+import json
 import tempfile
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from edgeopt.errors import EdgeoptError, UsageError
 
@@ -24,11 +26,25 @@ _KIND_NAMES = {
     "folder": "a folder",
     "unknown": "not a kind of file that edgeopt knows",
 }
+_NO_ROOM = ("No space left on device", "Disk quota exceeded", "File too large", "not enough space")
+
+
+@contextmanager
+def reading_from(path: Path) -> Iterator[None]:
+    """Turns the system's refusal to read `path` into an error for the user."""
+    try:
+        yield
+    except OSError as error:
+        raise EdgeoptError(
+            f"cannot read {error.filename or path} ({error.strerror or error}); check the path and "
+            "its permissions."
+        ) from error
 
 
 def require_kind(path: Path, kinds: Iterable[str], wanted: str) -> str:
     """The kind of `path`, told from its content. Anything but `kinds` is an error."""
-    kind = _kind_of(path)
+    with reading_from(path):
+        kind = _kind_of(path)
     if kind not in kinds:
         raise EdgeoptError(f"{path} is {_KIND_NAMES[kind]}; expected {wanted}.")
     return kind
@@ -61,18 +77,78 @@ def sha256(path: Path) -> str:
 
 def refuse_overwrite(target: Path, inputs: Iterable[Path]) -> None:
     for source in inputs:
-        if target.exists() and source.exists() and target.samefile(source):
-            raise UsageError(f"writing {target} would overwrite an input; choose another -o.")
+        with suppress(OSError, ValueError):  # one of them does not exist
+            if target.samefile(source):
+                raise UsageError(f"writing {target} would overwrite an input; choose another -o.")
+
+
+def require_writable(folder: Path, names: Iterable[str], inputs: Sequence[Path | None]) -> None:
+    """Fails now, not after the work, if these files could not be put in `folder`."""
+    _require_replaceable([folder / name for name in names], inputs)
+    # Tried in the nearest folder that exists, so that a failed run leaves no empty one.
+    with staging(next(path for path in (folder, *folder.absolute().parents) if path.exists())):
+        pass
+
+
+def _require_replaceable(targets: Iterable[Path], inputs: Sequence[Path | None]) -> None:
+    for target in targets:
+        refuse_overwrite(target, filter(None, inputs))
+        if target.is_dir():
+            raise UsageError(f"{target} is a folder, where a file goes; choose another -o.")
 
 
 @contextmanager
 def staging(folder: Path) -> Iterator[Path]:
     """A scratch folder inside `folder`, from which finished files can be renamed into place."""
     if folder.exists() and not folder.is_dir():
-        raise UsageError(f"{folder} is a file, where a folder is needed; choose another -o.")
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".edgeopt-", dir=folder) as scratch:
-        yield Path(scratch)
+        raise UsageError(f"{folder} is a file, not a folder; choose another -o.")
+    try:
+        with _scratch_in(folder) as scratch:
+            yield Path(scratch)
+    except Exception as error:
+        if cause := lack_of_room(error):
+            raise NoRoomError(cause, folder) from error
+        raise
+
+
+def _scratch_in(folder: Path) -> tempfile.TemporaryDirectory[str]:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        # Windows cannot remove a file that a runtime still has open.
+        return tempfile.TemporaryDirectory("", ".edgeopt-", folder, ignore_cleanup_errors=True)
+    except OSError as error:
+        raise UsageError(
+            f"cannot write in {folder} ({error.strerror}); choose another -o."
+        ) from error
+
+
+class NoRoomError(EdgeoptError):
+    """A full disk. Compilers and converters also write to the system's temporary folder."""
+
+    def __init__(self, cause: str, folder: Path | None = None) -> None:
+        super().__init__(cause, folder)
+
+    def __str__(self) -> str:
+        cause, folder = self.args
+        return (
+            f"cannot write: {cause.lower()}. Earlier files are whole; make room for "
+            f"{folder or 'the output'} and in the temporary folder ($TMPDIR), and run it again."
+        )
+
+
+def lack_of_room(error: BaseException) -> str | None:
+    """The system's words for it, if behind `error`. Native code passes on no error number."""
+    cause = next((words for words in _NO_ROOM if words.lower() in str(error).lower()), None)
+    earlier = error.__cause__ or error.__context__
+    return cause or (lack_of_room(earlier) if earlier else None)
+
+
+def put_in_place(drafts: Sequence[Path], folder: Path, inputs: Sequence[Path | None] = ()) -> None:
+    """Renames files that belong together into `folder`, in order. Ctrl-C does not stop halfway."""
+    _require_replaceable([folder / draft.name for draft in drafts], inputs)
+    with ExitStack() as renames:
+        for draft in reversed(drafts):
+            renames.callback(draft.replace, folder / draft.name)
 
 
 @contextmanager
@@ -80,4 +156,8 @@ def atomic(target: Path) -> Iterator[Path]:
     """A path to write to, which becomes `target` only if the block succeeds."""
     with staging(target.parent) as scratch:
         yield scratch / target.name
-        (scratch / target.name).replace(target)
+        put_in_place([scratch / target.name], target.parent)
+
+
+def write_json(path: Path, record: Any) -> None:
+    path.write_text(json.dumps(record, indent=2, allow_nan=False) + "\n", encoding="utf-8")

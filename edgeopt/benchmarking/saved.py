@@ -1,12 +1,13 @@
 """Reads back what `compare` needs from a bench.json."""
 
 import json
-from math import inf
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from edgeopt.benchmarking.results import FORMAT_VERSION
+from edgeopt.data.records import MALFORMED, list_of, typed
 from edgeopt.errors import EdgeoptError
+from edgeopt.files import reading_from
 
 
 class SavedTiming(NamedTuple):
@@ -29,11 +30,12 @@ def read_run(given: Path) -> SavedRun:
     if not path.is_file():
         raise EdgeoptError(f"{path} does not exist; give a bench.json from `edgeopt bench`.")
     try:
-        record = json.loads(path.read_bytes())
-        if _of(int, record["format_version"]) > FORMAT_VERSION:
+        with reading_from(path):
+            record = json.loads(path.read_bytes())
+        if typed(int, record["format_version"]) > FORMAT_VERSION:
             raise EdgeoptError(f"{path} is from a newer edgeopt; upgrade to compare it.")
         return _run(str(given), record)
-    except (ValueError, TypeError, KeyError, RecursionError, OverflowError) as error:
+    except MALFORMED as error:
         raise EdgeoptError(
             f"{path} is damaged, or not from `edgeopt bench`; run the benchmark again."
         ) from error
@@ -41,34 +43,28 @@ def read_run(given: Path) -> SavedRun:
 
 def _run(file: str, record: Any) -> SavedRun:
     conditions = {
-        "processor": _of(str, record["hardware"]["cpu"]),
-        "threads": str(_of(int, record["threads"])),
+        "processor": typed(str, record["hardware"]["cpu"]),
+        "threads": str(typed(int, record["threads"])),
         "pace": f"{record['pace_ms']:g} ms" if record["pace_ms"] else "none",
-        "inputs": _of(str, record["inputs"]),
-        "network": _of(str | None, record["network"]) or "files",
+        "inputs": typed(str, record["inputs"]),
+        "network": typed(str | None, record["network"]) or "files",
     }
     results = [_timing(each) for each in record["results"]]
     if not results:
         raise ValueError("no results")
     return SavedRun(
         file,
-        _of(str, record["device"]),
+        typed(str, record["device"]),
         conditions,
-        _of(bool, record["overhead_removed"]),
-        _of(str | None, record["incomplete"]),
+        typed(bool, record["overhead_removed"]),
+        typed(str | None, record["incomplete"]),
         results,
     )
 
 
 def _timing(record: Any) -> SavedTiming:
-    times = [float(_of(int | float, time)) for time in record["process_us"]]
-    overhead = float(_of(int | float | None, record["overhead_us"]) or 0)
-    if len(times) < 2 or not all(1e-9 < time < 1e12 for time in times) or not 0 <= overhead < inf:
+    times = list(map(float, list_of(int | float, record["process_us"])))
+    overhead = float(typed(int | float | None, record["overhead_us"]) or 0)
+    if len(times) < 2 or not all(1e-9 < time < 1e12 for time in times) or overhead < 0:
         raise ValueError("impossible times")
-    return SavedTiming(_of(str, record["model"]), times, overhead)
-
-
-def _of(kind: Any, value: Any) -> Any:
-    if not isinstance(value, kind):
-        raise TypeError(value)
-    return value
+    return SavedTiming(typed(str, record["model"]), times, overhead)

@@ -1,10 +1,13 @@
 """What every command shares: --json, --verbose, exit codes and a quiet terminal."""
 
 import functools
+import io
 import json
 import logging
 import os
+import signal
 import sys
+import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
@@ -13,7 +16,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
+from edgeopt.data.wording import printable
 from edgeopt.errors import EdgeoptError, UsageError, brief
+from edgeopt.files import NoRoomError, lack_of_room
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -36,7 +41,10 @@ def shell(command: Callable[..., Outcome]) -> Callable[..., None]:
     def run(as_json: bool, verbose: bool, **options: Any) -> None:
         os.environ["KERAS_BACKEND"] = "tensorflow"
         try:
-            with redirect_stdout(sys.stderr) if verbose else _libraries_silenced():
+            with (
+                _tidy_on_sigterm(),
+                redirect_stdout(sys.stderr) if verbose else _libraries_silenced(),
+            ):
                 outcome = command(**options)
         except Exception as error:
             if verbose:
@@ -47,16 +55,20 @@ def shell(command: Callable[..., Outcome]) -> Callable[..., None]:
         else:
             from rich.console import Console
 
+            if isinstance(sys.stdout, io.TextIOWrapper):  # on Windows, a pipe is not UTF-8
+                sys.stdout.reconfigure(errors="backslashreplace")
             # Users' layer and file names stay text, and piped tables are not squeezed.
             width = None if sys.stdout.isatty() else 160
             Console(markup=False, emoji=False, highlight=False, width=width).print(outcome.view)
         if outcome.failure:
-            raise click.ClickException(outcome.failure)
+            raise click.ClickException(printable(outcome.failure))
 
     return run
 
 
 def _for_click(error: Exception) -> click.ClickException:
+    if not isinstance(error, EdgeoptError) and (cause := lack_of_room(error)):
+        error = NoRoomError(cause)
     if isinstance(error, EdgeoptError):
         message = str(error)
     elif isinstance(error, OSError):
@@ -64,14 +76,28 @@ def _for_click(error: Exception) -> click.ClickException:
     else:
         message = f"unexpected {type(error).__name__}: {brief(error)} (--verbose shows where)"
     failure = click.UsageError if isinstance(error, UsageError) else click.ClickException
-    return failure(message)
+    return failure(printable(message))
+
+
+@contextmanager
+def _tidy_on_sigterm() -> Iterator[None]:
+    """Unwinds, so that scratch files are removed and devices closed. A second signal kills."""
+
+    def leave(number: int, _frame: object) -> None:
+        signal.signal(number, signal.SIG_DFL)
+        sys.exit(128 + number)
+
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, leave))
+        yield
 
 
 @contextmanager
 def _libraries_silenced() -> Iterator[None]:
     """Native code logs straight to descriptor 2, so only `sys.stderr` keeps the terminal."""
     with ExitStack() as stack:
-        void = stack.enter_context(Path(os.devnull).open("w"))
+        void = stack.enter_context(Path(os.devnull).open("w", encoding="utf-8", errors="replace"))
         terminal = stack.enter_context(
             os.fdopen(os.dup(2), "w", 1, sys.stderr.encoding, "backslashreplace")
         )

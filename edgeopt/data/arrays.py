@@ -1,15 +1,14 @@
 """NumPy's .npy and .npz files. Pickled content is never loaded: it can run code."""
 
 import zipfile
-import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from tokenize import TokenError
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
+from edgeopt.archives import check_archive
 from edgeopt.data.dataset import Dataset, require_loadable
 from edgeopt.errors import EdgeoptError, brief
 
@@ -22,17 +21,46 @@ _FIELD_OF_KEY = {
 
 def read_npy(path: Path) -> np.ndarray:
     require_loadable(path.stat().st_size, str(path))
-    with _explained(path):
-        return np.load(path, allow_pickle=False)
+    with _explained(path), path.open("rb") as file:
+        return _whole_array(file)
 
 
 @contextmanager
 def open_npz(path: Path) -> Iterator[Mapping[str, np.ndarray]]:
     """The arrays by name. Each is read when it is asked for, so unused ones cannot fail."""
-    with _explained(path), path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
-        for member in archive.zip.infolist():
-            require_loadable(member.file_size, f"{member.filename} in {path}")
-        yield archive
+    check_archive(path)
+    with zipfile.ZipFile(path) as archive:
+        yield _StoredArrays(archive, path)
+
+
+class _StoredArrays(Mapping[str, np.ndarray]):
+    """`numpy.load` stops where an array's header says, short of the checksum if that is damaged."""
+
+    def __init__(self, archive: zipfile.ZipFile, path: Path) -> None:
+        self._archive, self._path = archive, path
+        self._members = {each.filename.removesuffix(".npy"): each for each in archive.infolist()}
+
+    def __getitem__(self, key: str) -> np.ndarray:
+        member = self._members[key]
+        require_loadable(member.file_size, f"{member.filename} in {self._path}")
+        with _explained(self._path), self._archive.open(member) as file:
+            return _whole_array(file)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._members
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._members)
+
+    def __len__(self) -> int:
+        return len(self._members)
+
+
+def _whole_array(file: IO[bytes]) -> np.ndarray:
+    array = np.lib.format.read_array(file, allow_pickle=False)
+    if file.read(1):
+        raise ValueError(f"it holds more than the one array of shape {array.shape} in its header")
+    return array
 
 
 def dataset_from_arrays(arrays: Mapping[str, Any], name: str, group: str | None = None) -> Dataset:
@@ -64,7 +92,7 @@ def brief_keys(arrays: Mapping[str, Any], limit: int = 8) -> str:
 def _explained(path: Path) -> Iterator[None]:
     try:
         yield
-    except (ValueError, EOFError, MemoryError, TokenError, zipfile.BadZipFile, zlib.error) as error:
+    except Exception as error:  # the errors of NumPy and of the decompressors share no other base
         if "allow_pickle" in str(error):
             raise EdgeoptError(
                 f"{path} holds pickled Python objects, which are never loaded; save plain arrays, "

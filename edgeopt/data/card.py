@@ -12,7 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from edgeopt.data.labels import Label
+from edgeopt.data.records import MALFORMED, list_of, typed
 from edgeopt.errors import EdgeoptError, brief
+from edgeopt.files import reading_from
 
 VERSION = 1
 _MEMBER = "edgeopt.json"
@@ -40,15 +42,22 @@ class ModelCard:
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any], origin: Path) -> "ModelCard":
-        if stored["version"] > VERSION:
+        if typed(int, stored["version"]) > VERSION:
             raise EdgeoptError(
                 f"{origin} holds names in version {stored['version']} of their format, and this "
                 f"edgeopt reads up to version {VERSION}; upgrade edgeopt."
             )
-        features = stored["features"] and tuple(map(str, stored["features"]))
-        classes, shape = tuple(stored["classes"]), tuple(stored.get("input_shape", ()))
-        recipe = dict(stored.get("recipe", {}))
-        return cls(stored["task"], stored["target"], features, classes, shape, recipe)
+        task, target = stored["task"], typed(str | None, stored["target"])
+        features = None if stored["features"] is None else tuple(list_of(str, stored["features"]))
+        classes = tuple(list_of(Label, stored["classes"]))
+        shape = tuple(list_of(int, stored.get("input_shape", [])))
+        if task != ("classification" if classes else "regression"):
+            raise ValueError("its classes do not fit its task")
+        if any(len(set(names)) < len(names) for names in (features or (), classes)):
+            raise ValueError("it holds a name twice")
+        if features == () or min(shape, default=1) < 1:
+            raise ValueError("it describes an empty input")
+        return cls(task, target, features, classes, shape, typed(dict, stored.get("recipe", {})))
 
 
 def attach_card(model: Any, card: ModelCard) -> None:
@@ -65,15 +74,17 @@ def card_of(model: Any) -> ModelCard | None:
     if not isinstance(model, (str, PathLike)):
         return getattr(model, _ATTRIBUTE, None)
     path = Path(model).expanduser()
-    if not path.is_file() or not zipfile.is_zipfile(path):
-        return None
     try:
+        if not path.is_file() or not zipfile.is_zipfile(path):
+            return None
         with zipfile.ZipFile(path) as archive:
             if _MEMBER not in archive.namelist():
                 return None
             with archive.open(_MEMBER) as member:
                 return ModelCard.from_dict(json.loads(member.read(_MAX_BYTES)), path)
-    except (zipfile.BadZipFile, ValueError, KeyError, TypeError) as error:
+    except EdgeoptError:
+        raise
+    except Exception as error:  # the errors of the decompressors share no other base
         raise EdgeoptError(f"{path} is damaged ({brief(error)}); copy it again.") from error
 
 
@@ -83,9 +94,10 @@ def card_beside(exported: Path) -> ModelCard | None:
     if not report.is_file():
         return None
     try:
-        names = json.loads(report.read_text(encoding="utf-8")).get("names")
-        return ModelCard.from_dict(names, report) if names else None
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        with reading_from(report):
+            names = typed(dict, json.loads(report.read_bytes())).get("names")
+        return None if names is None else ModelCard.from_dict(names, report)
+    except MALFORMED as error:
         raise EdgeoptError(
             f"{report} is damaged ({brief(error)}); export again, or remove it."
         ) from error

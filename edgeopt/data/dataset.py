@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from edgeopt.archives import ALWAYS_ALLOWED_BYTES, MOST_UNPACKING_RATIO
 from edgeopt.errors import EdgeoptError, brief
 
 MAX_ARRAY_BYTES = 8 * 2**30
@@ -86,9 +87,22 @@ def cast_samples(x: np.ndarray, dtype: Any, what: str) -> np.ndarray:
 def require_loadable(size: int, what: str) -> None:
     if size > MAX_ARRAY_BYTES:
         raise EdgeoptError(
-            f"{what} declares {size / 2**30:,.0f} GiB, over the limit of "
+            f"{what} declares {_gibibytes(size)}, over the limit of "
             f"{MAX_ARRAY_BYTES // 2**30} GiB for one array; if it is not damaged, use a subset."
         )
+
+
+def require_unpackable(size: int, stored: int, what: str) -> None:
+    """The rule of `check_archive`, for other files that declare `size` bytes in `stored`."""
+    if size > ALWAYS_ALLOWED_BYTES + MOST_UNPACKING_RATIO * stored:
+        raise EdgeoptError(
+            f"{what} unpacks to {_gibibytes(size)}, over {MOST_UNPACKING_RATIO} times its size; if "
+            "it is not damaged, save it without compression."
+        )
+
+
+def _gibibytes(size: int) -> str:
+    return f"{size / 2**30:,.1f} GiB" if size < 2**60 else "more than a billion GiB"
 
 
 def _as_array(values: Any, what: str) -> np.ndarray:

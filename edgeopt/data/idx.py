@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from edgeopt.data.arrays import dataset_from_arrays
-from edgeopt.data.dataset import Dataset, require_loadable
+from edgeopt.data.dataset import Dataset, require_loadable, require_unpackable
 from edgeopt.errors import EdgeoptError, brief
 
 _FILE_NAME = re.compile(r"(train|t10k|test)-(images|labels)[-.]idx\d-ubyte(\.gz)?", re.IGNORECASE)
@@ -46,6 +46,7 @@ def _read_idx(path: Path) -> np.ndarray:
             dtype = np.dtype(_TYPES[type_code])
             size = math.prod(shape) * dtype.itemsize
             require_loadable(size, str(path))
+            require_unpackable(size, path.stat().st_size, str(path))
             content = file.read(size + 1)  # reading to the end makes gzip test its checksum
         if len(content) != size:
             raise ValueError(f"its length does not fit the shape {shape} in its header")

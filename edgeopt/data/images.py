@@ -1,5 +1,6 @@
 """Folders of images: a subfolder for each class, perhaps within train/ and test/."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
-from edgeopt.data.dataset import Dataset, require_loadable
+from edgeopt.data.dataset import Dataset, require_loadable, require_unpackable
 from edgeopt.data.reading import Reading
 from edgeopt.errors import EdgeoptError, brief
 
@@ -29,6 +30,8 @@ def read_image_folder(folder: Path, reading: Reading) -> Dataset:
         )
     # Only training images choose the size and the channels.
     sizes, modes = zip(*map(_size_and_mode, parts[0]), strict=True)
+    stored = sum(path.stat().st_size for path in parts[0])
+    require_unpackable(sum(map(math.prod, sizes)), stored, f"the folder {folder}")
     height, width = reading.image_size or Counter(sizes).most_common(1)[0][0]
     channels = reading.image_channels or (1 if all(map(_is_grey, modes)) else 3)
     if resized := sum(size != (height, width) for size in sizes):
@@ -71,9 +74,13 @@ def _labelled_files(folder: Path, notes: list[str]) -> dict[Path, str]:
     return images
 
 
-def _files_under(folder: Path) -> Iterator[Path]:
+def _files_under(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    above = (*(above or [folder.parent.resolve()]), folder.resolve())
     for path in _visible(folder):
-        yield from _files_under(path) if path.is_dir() else [path]
+        if not path.is_dir():
+            yield path
+        elif path.resolve() not in above:  # a link back up would repeat the images
+            yield from _files_under(path, above)
 
 
 def _visible(folder: Path) -> list[Path]:
@@ -109,7 +116,7 @@ def _opened(path: Path) -> Iterator[Image.Image]:
     try:
         with Image.open(path) as image:
             yield image
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+    except Exception as error:  # each of Pillow's decoders fails in its own way
         raise EdgeoptError(
             f"{path} cannot be read as an image ({brief(error)}); replace or remove it."
         ) from error

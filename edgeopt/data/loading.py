@@ -1,5 +1,6 @@
 """The one loader behind every command's --data."""
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -18,7 +19,7 @@ from edgeopt.data.reading import AS_STORED, Reading
 from edgeopt.data.shapes import fitted_shape
 from edgeopt.data.wording import listed
 from edgeopt.errors import EdgeoptError, UsageError
-from edgeopt.files import require_kind
+from edgeopt.files import reading_from, require_kind
 
 Source: TypeAlias = str | Path | Dataset | Matched | np.ndarray | Sequence[Any] | Mapping[str, Any]
 _TEXT_TABLES = (".csv", ".tsv", ".tab", ".txt", ".data")
@@ -95,7 +96,7 @@ def source_path(source: Source) -> Path | None:
     if isinstance(source, Matched):
         return source_path(source.source)
     if isinstance(source, (str, Path)) and not known_name(source):
-        return Path(source).expanduser()
+        return Path(os.path.expanduser(source))  # noqa: PTH111 - pathlib raises for ~unknown
     return None
 
 
@@ -108,12 +109,19 @@ def _opened(source: Source, reading: Reading) -> Iterator[tuple[str, Any]]:
         yield "the data", _read_table(source, reading)
     elif (path := source_path(source)) is None:
         yield source.name if isinstance(source, Dataset) else "the data", _named(source, reading)
-    elif not path.exists():
+    else:
+        with reading_from(path), _opened_path(path, reading) as content:
+            yield str(path), content
+
+
+@contextmanager
+def _opened_path(path: Path, reading: Reading) -> Iterator[Any]:
+    if not path.exists():
         raise EdgeoptError(
             f"{path} does not exist; check the path, or name a data set: {', '.join(NAMES)}."
         )
-    elif path.is_dir():
-        yield str(path), _read_folder(path, reading)
+    if path.is_dir():
+        yield _read_folder(path, reading)
     elif path.suffix.lower() in _SPREADSHEETS:
         raise EdgeoptError(f"{path} is a spreadsheet; save it as 'CSV UTF-8' and give that.")
     else:
@@ -122,9 +130,9 @@ def _opened(source: Source, reading: Reading) -> Iterator[tuple[str, Any]]:
         kind = require_kind(path, ("zip", "npy", *tables), wanted)
         if kind == "zip":
             with open_npz(path) as arrays:
-                yield str(path), arrays
+                yield arrays
         else:
-            yield str(path), read_npy(path) if kind == "npy" else _read_table(path, reading)
+            yield read_npy(path) if kind == "npy" else _read_table(path, reading)
 
 
 def _is_frame(source: Any) -> bool:

@@ -3,6 +3,7 @@
 import difflib
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,9 +12,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from edgeopt.data.dataset import require_loadable
+from edgeopt.data.dataset import require_loadable, require_unpackable
 from edgeopt.data.wording import listed
 from edgeopt.errors import EdgeoptError, brief
+
+_BATCH_ROWS = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,8 +56,7 @@ def plain_name(name: str) -> str:
 
 def column_names(header: Iterable[str], name: str) -> list[str]:
     names = [" ".join(cell.split()) or f"column{place}" for place, cell in enumerate(header, 1)]
-    if len(set(names)) < len(names):
-        twice = next(each for place, each in enumerate(names) if each in names[:place])
+    if twice := next((each for each, count in Counter(names).items() if count > 1), None):
         raise EdgeoptError(f"{name} has two columns named {twice!r}; rename or remove one.")
     return names
 
@@ -62,11 +64,19 @@ def column_names(header: Iterable[str], name: str) -> list[str]:
 def read_parquet(path: Path) -> Table:
     from pyarrow import parquet
 
+    name, stored, unpacked, batches = str(path), path.stat().st_size, 0, []
     try:
-        with parquet.ParquetFile(path) as file:
-            require_loadable(4 * file.metadata.num_rows * file.metadata.num_columns, str(path))
-            return _from_arrow(file.read(), str(path))
-    except (pa.ArrowException, OSError) as error:
+        with parquet.ParquetFile(path, page_checksum_verification=True) as file:
+            declared = 4 * file.metadata.num_rows * file.metadata.num_columns
+            require_loadable(declared, name)
+            require_unpackable(declared, stored, name)
+            # Text may be stored once and repeated in every row, which only unpacking shows.
+            for batch in file.iter_batches(_BATCH_ROWS):
+                require_unpackable(unpacked := unpacked + batch.nbytes, stored, name)
+                batch.validate(full=True)
+                batches.append(batch)
+            return _from_arrow(pa.Table.from_batches(batches, file.schema_arrow), name)
+    except (pa.ArrowException, OSError, ValueError) as error:
         raise EdgeoptError(
             f"{path} is not a whole Parquet file ({brief(error)}); save or copy it again."
         ) from error

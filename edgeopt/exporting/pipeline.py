@@ -16,7 +16,7 @@ from edgeopt.exporting.reduced import ReducedExport, Reduction
 from edgeopt.exporting.results import Companion, ExportedFile, ExportResult, FuseResult, Port
 from edgeopt.exporting.targets import TARGETS, KerasTarget, OnnxTarget, Settings, Target
 from edgeopt.exporting.verification import Verifier
-from edgeopt.files import refuse_overwrite, sha256, staging
+from edgeopt.files import put_in_place, refuse_overwrite, sha256, staging
 from edgeopt.graph.graph import Graph, Tensor
 from edgeopt.graph.grids import PortScale
 from edgeopt.passes.centring import keep_large_subtractions
@@ -113,8 +113,8 @@ def export(
             report=report,
         )
         (scratch / report.name).write_text(json.dumps(result.to_dict(), indent=2) + "\n")
-        for finished in (*(each for file in files for each in file.paths), report):
-            (scratch / finished.name).replace(finished)
+        finished = (*(each for file in files for each in file.paths), report)
+        put_in_place([scratch / each.name for each in finished], folder, (path, as_path(data)))
     return result
 
 

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from edgeopt.benchmarking.results import BenchResult, Timing
 from edgeopt.benchmarking.statistics import CONFIDENCE, Comparison
-from edgeopt.report.bench_words import ACTIVATION_NAMES, clipped, conditions, figure, short_names
+from edgeopt.report.bench_words import ACTIVATION_NAMES, chart_title, clipped, figure, short_names
 
 _BLUE, _GREY = "#2a78b5", "#b4b9bf"
 
@@ -35,7 +35,7 @@ def draw_chart(result: BenchResult) -> Figure:
     last.set_xlabel(f"µs a call (ratios are {ratios}, with {CONFIDENCE:.0%} intervals)")
     handles = dict(zip(*reversed(last.get_legend_handles_labels()), strict=True))
     chart.legend(handles.values(), handles, loc="outside lower center", ncols=3, frameon=False)
-    chart.suptitle(f"{title}\n{conditions(result)}", fontsize=11, parse_math=False, wrap=True)
+    chart.suptitle(chart_title(title, result), fontsize=11, parse_math=False)
     return chart
 
 

@@ -1,25 +1,14 @@
 """A benchmark's results as JSON, CSV and a chart."""
 
 import csv
-import json
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from edgeopt.benchmarking.results import BenchResult
-from edgeopt.files import refuse_overwrite, staging
+from edgeopt.files import put_in_place, staging, write_json
 
 NAMES = ("bench.json", "bench.csv", "bench.png", "sustain.png")
-
-
-def check_folder(folder: Path, inputs: Sequence[Path]) -> None:
-    """Fails now, not after the timing, if the results could not be written."""
-    for name in NAMES:
-        refuse_overwrite(folder / name, inputs)
-    # Tried in the nearest folder that exists, so that a failed run leaves no empty one.
-    with staging(next(path for path in (folder, *folder.absolute().parents) if path.exists())):
-        pass
 
 
 def save_results(result: BenchResult, folder: Path) -> BenchResult:
@@ -30,13 +19,12 @@ def save_results(result: BenchResult, folder: Path) -> BenchResult:
     result = replace(result, files=[folder / name for name in NAMES[: None if sustained else -1]])
     with staging(folder) as scratch:
         as_json, as_csv, as_chart, as_curves = (scratch / name for name in NAMES)
-        as_json.write_text(json.dumps(result.to_dict(), indent=2, allow_nan=False) + "\n")
+        write_json(as_json, result.to_dict())
         _write_csv(result, as_csv)
         draw_chart(result).savefig(as_chart, dpi=150)
         if sustained:
             draw_sustained(result).savefig(as_curves, dpi=150)
-        for path in result.files:
-            (scratch / path.name).replace(path)
+        put_in_place([scratch / path.name for path in result.files], folder)
     return result
 
 

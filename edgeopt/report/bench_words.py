@@ -3,11 +3,14 @@
 from collections.abc import Sequence
 from itertools import count
 from pathlib import PurePath
+from textwrap import fill
 
 from edgeopt.benchmarking.results import BenchResult
+from edgeopt.data.wording import printable
 
 ACTIVATION_NAMES = {"relu": "ReLU", "leaky_relu": "leaky ReLU", "elu": "ELU", "selu": "SELU"}
 _LONGEST_NAME = 40
+_TITLE_LETTERS = 100
 
 
 def figure(value: float | None) -> str:
@@ -32,8 +35,9 @@ def shortened(models: Sequence[str]) -> list[str]:
     return [printable(str(PurePath(*parts[-depth:]))) for parts in paths]
 
 
-def printable(text: str) -> str:
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+def chart_title(title: str, result: BenchResult) -> str:
+    """Wrapped here: Matplotlib's own wrapping reads `$` as mathematics, whatever it is told."""
+    return "\n".join(fill(line, _TITLE_LETTERS) for line in (title, conditions(result)))
 
 
 def conditions(result: BenchResult) -> str:

@@ -6,8 +6,8 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from edgeopt.benchmarking.devices.listing import Listed
+from edgeopt.data.wording import printable
 from edgeopt.report.bench_tables import table
-from edgeopt.report.bench_words import printable
 
 
 def devices_view(found: Sequence[Listed]) -> RenderableType:

@@ -9,6 +9,7 @@ from rich.filesize import decimal
 from rich.table import Column, Table
 from rich.text import Text
 
+from edgeopt.data.wording import printable
 from edgeopt.exporting.inspection import Inspection
 from edgeopt.exporting.results import ExportResult
 from edgeopt.passes.folding import Fate
@@ -16,6 +17,10 @@ from edgeopt.passes.folding import Fate
 _CLASSES_SHOWN = 20
 _ROLES = {"batch_norm": "BN", "normaliser": "normaliser", "centring": "subtraction"}
 _COLOURS = {"folded": "green", "merged": "green", "reduced": "yellow", "kept": "red"}
+
+
+def _plain(text: str) -> Text:
+    return Text(printable(text))
 
 
 def _table(*headers: str) -> Table:
@@ -34,14 +39,16 @@ def _folds(fates: list[Fate], carried: list[str], fused: bool = True) -> list[Re
         for fate in fates:
             outcome = Text(fate.outcome, _COLOURS[fate.outcome])
             detail = fate.detail if fused else "--no-fuse"
-            table.add_row(Text(fate.name), _ROLES.get(fate.role, "constant"), outcome, Text(detail))
+            table.add_row(
+                _plain(fate.name), _ROLES.get(fate.role, "constant"), outcome, _plain(detail)
+            )
         counts = Counter(fate.outcome for fate in fates)
         summary = ", ".join(f"{count} {outcome}" for outcome, count in counts.items())
         lines += [table, "", f"{summary}; elementwise ops left: {sum(f.ops for f in fates)}."]
     else:
         lines.append("The model has no BN or normaliser to fold.")
     if carried:
-        lines.append(Text(f"Carried unchanged: {', '.join(carried)}."))
+        lines.append(_plain(f"Carried unchanged: {', '.join(carried)}."))
     return lines
 
 
@@ -52,15 +59,15 @@ def export_view(result: ExportResult) -> RenderableType:
         ops = ", ".join(f"{count} {name}" for name, count in file.ops.items())
         check = Text("verified", "green") if file.verified else Text("UNVERIFIED", "red")
         table.add_row(
-            Text(str(file.path)), decimal(file.bytes), f"{file.max_error:.1e}", check, Text(ops)
+            _plain(str(file.path)), decimal(file.bytes), f"{file.max_error:.1e}", check, _plain(ops)
         )
-        notes += [Text(f"{file.path.name}: {note}") for note in file.notes]
-    notes += [Text(f"Skipped {name}: {reason}") for name, reason in result.skipped.items()]
+        notes += [_plain(f"{file.path.name}: {note}") for note in file.notes]
+    notes += [_plain(f"Skipped {name}: {reason}") for name, reason in result.skipped.items()]
     inputs = "seeded inputs" if result.seeded else "samples"
     if result.precision != "float32":
         inputs = inputs.replace("samples", "held-out samples")
         notes = [*_quality(result), *notes]
-    closing = Text(
+    closing = _plain(
         f"Compared with the source on {result.samples} {inputs}. Report: {result.report}"
     )
     return Group(
@@ -79,7 +86,7 @@ def _quality(result: ExportResult) -> Iterator[RenderableType]:
     for file, each in judged:
         shares = map(percent, (each.accuracy_before, each.accuracy_after, each.agreement))
         lost = f"{each.drop:.2f} of {each.measure}"
-        table.add_row(file.format, Text(each.output), *shares, f"{each.snr_db:.1f}", lost)
+        table.add_row(file.format, _plain(each.output), *shares, f"{each.snr_db:.1f}", lost)
     yield from (table, "")
 
     recalls = [file.quality[0].classes or [] for file in result.files]
@@ -91,20 +98,20 @@ def _quality(result: ExportResult) -> Iterator[RenderableType]:
         worst = sorted(rows, key=lambda row: min(c.recall_after - c.recall_before for c in row))
         for row in rows if len(rows) <= _CLASSES_SHOWN else worst[:_CLASSES_SHOWN]:
             shares = map(percent, (row[0].recall_before, *(each.recall_after for each in row)))
-            table.add_row(Text(str(row[0].label)), str(row[0].samples), *shares)
+            table.add_row(_plain(str(row[0].label)), str(row[0].samples), *shares)
         yield table
         yield "Those that lose most; the report has all.\n" if len(rows) > _CLASSES_SHOWN else ""
 
     for file in result.files:
         counts = Counter(file.float_ops)
         left = ", ".join(op + (f" x{count}" if count > 1 else "") for op, count in counts.items())
-        yield Text(f"{file.path.name}: left in float32: {left or 'nothing'}.")
+        yield _plain(f"{file.path.name}: left in float32: {left or 'nothing'}.")
     for port in (*result.inputs, *result.outputs):
         if port.zero_point is not None:
             grid = f"scale {port.scale:.6g} and zero point {port.zero_point}"
-            yield Text(f"'{port.name}' is int8, with {grid}.")
+            yield _plain(f"'{port.name}' is int8, with {grid}.")
         elif port.scale is not None:
-            yield Text(f"'{port.name}' is int8; the report gives each feature's scale.")
+            yield _plain(f"'{port.name}' is int8; the report gives each feature's scale.")
 
 
 def _count(number: int | None) -> str:
@@ -116,7 +123,7 @@ def inspection_view(result: Inspection) -> RenderableType:
     for layer in result.layers:
         shape = " x ".join(str(size or "?") for size in layer.shape)
         counts = _count(layer.parameters), _count(layer.multiply_adds)
-        table.add_row(Text(layer.name), Text(layer.kind), shape, *counts)
+        table.add_row(_plain(layer.name), _plain(layer.kind), shape, *counts)
     unknown = any(layer.multiply_adds is None for layer in result.layers)
     total = f"{result.multiply_adds:,}" + (" + ?" if unknown else "")
     table.add_row("total", "", "", f"{result.parameters:,}", total, style="bold")

@@ -5,8 +5,8 @@ from rich.console import Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
+from edgeopt.data.wording import printable
 from edgeopt.report import study_words as words
-from edgeopt.report.bench_words import printable
 from edgeopt.studying.results import StudyResult
 
 _STYLES = {"chosen": "bold green", "nearest": "bold yellow", "over budget": "dim"}

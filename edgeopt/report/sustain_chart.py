@@ -3,7 +3,7 @@
 from matplotlib.figure import Figure
 
 from edgeopt.benchmarking.results import BenchResult
-from edgeopt.report.bench_words import clipped, conditions, short_names
+from edgeopt.report.bench_words import chart_title, clipped, short_names
 
 _COLOURS = 10  # in matplotlib's cycle
 _STYLES = ("-", "--", ":")
@@ -26,6 +26,6 @@ def draw_sustained(result: BenchResult) -> Figure:
     )
     for text in legend.get_texts():
         text.set_parse_math(False)
-    title = f"Time for one call under sustained load\n{conditions(result)}"
-    chart.suptitle(title, fontsize=11, parse_math=False, wrap=True)
+    title = chart_title("Time for one call under sustained load", result)
+    chart.suptitle(title, fontsize=11, parse_math=False)
     return chart

@@ -21,9 +21,9 @@ def ship(
     """Also gives the training's and the export's notes. `source` is the data's name or path."""
     model, recipe_path = folder / NAMES[0], folder / NAMES[1]
     trained = train_task(recipe, task, output=model, progress=rig.progress)
-    exported = rig.export(model, folder, writable_formats())
     with atomic(recipe_path) as draft:
-        draft.write_text(_as_toml(recipe, source), encoding="utf-8")
+        draft.write_text(_as_toml(recipe, source), encoding="utf-8", errors="replace")
+    exported = rig.export(model, folder, writable_formats())
     shipment = Shipment(
         model=model,
         recipe=recipe_path,
@@ -37,10 +37,10 @@ def ship(
 
 
 def _as_toml(recipe: Recipe, source: str | None) -> str:
-    """These values are written alike in JSON and TOML."""
+    """These values are written alike in JSON and TOML, except that TOML also escapes DEL."""
     settings = {"version": VERSION, "data": source, **recipe.settings()}
     return "".join(
         f"{key} = {json.dumps(value, ensure_ascii=False)}\n"
         for key, value in settings.items()
         if value not in (None, ())
-    )
+    ).replace("\x7f", "\\u007f")

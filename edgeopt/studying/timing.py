@@ -2,12 +2,13 @@
 
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from edgeopt.benchmarking.devices.lookup import connected
 from edgeopt.benchmarking.measure import measure
 from edgeopt.benchmarking.results import BenchResult, Candidate, Timing
 from edgeopt.benchmarking.settings import Settings
@@ -63,21 +64,19 @@ class Rig:
 
     def fastest_format(self, model: Any, formats: Sequence[str]) -> tuple[str, list[str]]:
         """For `model`, of those that the device runs; and notes on how that was settled."""
-        notes = []
-        options: dict[str, Any] = {**self.options, "max_seconds": _PILOT_SECONDS}
-        with tempfile.TemporaryDirectory(prefix="edgeopt-") as scratch:
+        settings = replace(Settings(data=self.samples, **self.options), max_seconds=_PILOT_SECONDS)
+        with (
+            connected(settings) as device,
+            tempfile.TemporaryDirectory(prefix="edgeopt-") as scratch,
+        ):
+            refusals = device.formats()
+            notes = [f"Left out {each}: {refusals[each]}." for each in formats if refusals[each]]
+            formats = [each for each in formats if not refusals[each]]
+            if not formats:
+                raise EdgeoptError(f"{settings.device} has no format to time. {' '.join(notes)}")
             written = self.export(model, Path(scratch), formats, name="pilot").files
             files = {file.format: Candidate(file.path, file.path.name) for file in written}
-            while True:
-                try:
-                    run = measure(list(files.values()), Settings(data=self.samples, **options))
-                    break
-                except EdgeoptError as error:  # a device's refusal names the file
-                    refused = [each for each, file in files.items() if file.name in str(error)]
-                    if len(refused) != 1 or len(files) == 1:
-                        raise
-                    notes.append(f"Left out {refused[0]}: {error}")
-                    del files[refused[0]]
+            run = measure(list(files.values()), settings, device=device)
         times = dict(zip(files, (timing.median_us for timing in run.results), strict=True))
         if len(times) > 1:
             listing = ", ".join(f"{us:.3g} µs as {format}" for format, us in times.items())

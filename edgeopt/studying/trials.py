@@ -9,8 +9,9 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from edgeopt.data.records import MALFORMED, list_of, typed
 from edgeopt.errors import UsageError
-from edgeopt.files import atomic
+from edgeopt.files import atomic, write_json
 from edgeopt.progress import progress_bar
 from edgeopt.studying.candidates import name_of
 from edgeopt.studying.workers import Workers
@@ -101,15 +102,30 @@ def _store(path: Path, trial: Trial, model: bytes | None) -> None:
         with atomic(path.with_suffix(".keras")) as draft:
             draft.write_bytes(model)
     with atomic(path) as draft:
-        draft.write_text(json.dumps({"version": VERSION, "trial": trial._asdict()}))
+        write_json(draft, {"version": VERSION, "trial": trial._asdict()})
 
 
 def _stored(path: Path, has_model: bool) -> Trial | None:
     """A record that is damaged, or of another version, counts as missing and is made again."""
     try:
-        record = json.loads(path.read_text())
-        trial = Trial(**record["trial"]) if record["version"] == VERSION else None
-    except (OSError, ValueError, KeyError, TypeError):
+        record = json.loads(path.read_bytes())
+        if record["version"] != VERSION:
+            return None
+        trial = Trial(**record["trial"])
+        score = typed(float | None, trial.score)
+        seen, unseen = (list_of(float, losses) for losses in trial[1:])
+    except (OSError, *MALFORMED):
         return None
-    needs_model = trial and has_model and trial.score is not None
-    return None if needs_model and not zipfile.is_zipfile(path.with_suffix(".keras")) else trial
+    if score is None:
+        return None if seen or unseen else trial
+    if not seen or len(seen) != len(unseen) or min(score, *seen, *unseen) < 0:
+        return None
+    return trial if not has_model or _is_whole(path.with_suffix(".keras")) else None
+
+
+def _is_whole(model: Path) -> bool:
+    try:
+        with zipfile.ZipFile(model) as archive:
+            return archive.testzip() is None
+    except Exception:  # the errors of the decompressors share no other base
+        return False

@@ -1,7 +1,9 @@
 """Where trials run: in this process, in local ones, or on a Dask cluster."""
 
+import multiprocessing
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -86,8 +88,11 @@ def _serve(parent: int) -> None:
     """Keeps a worker off the study's stdout, and ends it if the study is killed."""
 
     def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.5)
+        if sys.platform == "win32" and (study := multiprocessing.parent_process()):
+            study.join()  # there, an orphan keeps its parent's ID
+        else:
+            while os.getppid() == parent:
+                time.sleep(0.5)
         os._exit(1)
 
     os.dup2(2, 1)

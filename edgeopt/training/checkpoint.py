@@ -4,13 +4,16 @@ import hashlib
 import json
 import shutil
 import time
-import zipfile
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from edgeopt.data.arrays import open_npz
+from edgeopt.data.records import MALFORMED
+from edgeopt.errors import EdgeoptError
+from edgeopt.files import atomic
 from edgeopt.training.recipe import Recipe
 from edgeopt.training.result import Epoch
 from edgeopt.training.task import Task
@@ -50,17 +53,15 @@ class Checkpoint:
         start = time.monotonic()
         counts = len(state.variables), len(state.best_weights)
         facts = json.dumps([self._fingerprint, counts, *state[2:]])
-        self.folder.mkdir(parents=True, exist_ok=True)
-        draft = self.folder / "draft.npz"
-        np.savez(draft, *state.variables, *state.best_weights, facts=facts)
-        draft.replace(self._path)
+        with atomic(self._path) as draft:
+            np.savez(draft, *state.variables, *state.best_weights, facts=facts)
         self._next_save = start + (1 + _WORK_PER_SAVE) * (time.monotonic() - start)
 
     def load(self) -> State | None:
         if not self._path.exists():
             return None
         try:
-            with self._path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
+            with open_npz(self._path) as stored:
                 fingerprint, counts, history, shuffler, untrained = json.loads(str(stored["facts"]))
                 if fingerprint != self._fingerprint:
                     self.notes.append(
@@ -68,12 +69,12 @@ class Checkpoint:
                     )
                     return None
                 arrays = [stored[f"arr_{index}"] for index in range(sum(counts))]
-        except (ValueError, KeyError, EOFError, zipfile.BadZipFile):
+                epochs = [Epoch(*each) for each in history]
+        except (EdgeoptError, *MALFORMED):
             self.notes.append("Started afresh: the interrupted run's checkpoint is damaged.")
             return None
         self.resumed_after = len(history)
         self.notes.append(f"Resumed an interrupted run after epoch {len(history)}.")
-        epochs = [Epoch(*each) for each in history]
         return State(arrays[: counts[0]], arrays[counts[0] :], epochs, shuffler, untrained)
 
     def remove(self) -> None:

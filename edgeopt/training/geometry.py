@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 from edgeopt.errors import UsageError
 from edgeopt.training.layout import square_image_shape
-from edgeopt.training.recipe import Recipe
+from edgeopt.training.recipe import Recipe, format_hidden
 from edgeopt.training.scaling import Scaling
+
+MAX_WEIGHTS = 250_000_000
 
 
 class ConvPlan(NamedTuple):
@@ -32,6 +34,17 @@ def plan_convolutions(recipe: Recipe, shape: tuple[int, ...], scaling: Scaling) 
         pools.append(tuple(2 if size >= 4 else 1 for size in sizes))
         sizes = tuple(size // step for size, step in zip(sizes, pools[-1], strict=True))
     return ConvPlan(shape, channels_first, pools, math.prod(sizes) * recipe.conv[-1])
+
+
+def require_buildable(
+    recipe: Recipe, shape: tuple[int, ...], scaling: Scaling, outputs: int
+) -> None:
+    weights = count_weights(recipe, shape, scaling, outputs)
+    if weights > MAX_WEIGHTS:
+        raise UsageError(
+            f"--hidden {format_hidden(recipe.hidden)} on {math.prod(shape):,} inputs makes "
+            f"{weights:,} weights, over the limit of {MAX_WEIGHTS:,}; use narrower or fewer layers."
+        )
 
 
 def count_weights(recipe: Recipe, shape: tuple[int, ...], scaling: Scaling, outputs: int) -> int:

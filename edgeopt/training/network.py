@@ -6,7 +6,7 @@ import keras
 import numpy as np
 from keras import layers
 
-from edgeopt.training.geometry import ConvPlan, plan_convolutions
+from edgeopt.training.geometry import ConvPlan, plan_convolutions, require_buildable
 from edgeopt.training.recipe import Recipe
 from edgeopt.training.scaling import Scaling, measure_scaling
 from edgeopt.training.task import Task
@@ -36,10 +36,10 @@ def build_network(
 
     It ends in class probabilities or, given `target`, in predictions in that target's units.
     """
-    flow = inputs = keras.Input(x.shape[1:], dtype="float32", name="input")
-    for layer in _Builder(recipe).chain(
-        x.shape[1:], scaling or measure_scaling(x), outputs, target
-    ):
+    shape, scaling = x.shape[1:], scaling or measure_scaling(x)
+    require_buildable(recipe, shape, scaling, outputs)
+    flow = inputs = keras.Input(shape, dtype="float32", name="input")
+    for layer in _Builder(recipe).chain(shape, scaling, outputs, target):
         flow = layer(flow)
     return keras.Model(inputs, flow, name=f"{recipe.activation}_bn_{recipe.bn}")
 

@@ -5,12 +5,14 @@ import math
 import re
 import tomllib
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
 from edgeopt.errors import EdgeoptError, UsageError, brief
+from edgeopt.files import reading_from
 
 VERSION = 1
 ACTIVATIONS = ("relu", "leaky_relu", "elu", "selu")  # those of the standard comparison
@@ -31,6 +33,8 @@ MAX_LAYERS = 1000
 MAX_CONV_LAYERS = 12
 MAX_UNITS = 65_536
 MAX_RECIPE_BYTES = 2**20
+# A dotted key of hundreds of parts, which takes tomllib quadratic time and memory.
+_DEEP_KEY = re.compile(r"(?:\.[^.,\n]++){200}")
 _DEFAULT_INITIALISERS = {
     "selu": "lecun_normal",
     "tanh": "glorot_uniform",
@@ -157,7 +161,8 @@ def format_hidden(widths: tuple[int, ...]) -> str:
 def read_recipe(path: Path) -> Recipe:
     from edgeopt.data.loading import source_path  # NumPy is too slow an import for --help
 
-    settings = _read_settings(path)
+    with reading_from(path):
+        settings = _read_settings(path)
     try:
         version = _whole("version", settings.pop("version", VERSION), 1, 10**6)
         if version > VERSION:
@@ -172,7 +177,13 @@ def read_recipe(path: Path) -> Recipe:
     if data_path is None:
         return recipe
     # Absolute, so that a folder called ./mnist is not later taken for the name.
-    return replace(recipe, data=str(path.absolute().parent / data_path))
+    data = str(path.absolute().parent / data_path)
+    if re.search(r"[\x00-\x1f]", recipe.data) and not Path(data).exists():
+        raise EdgeoptError(
+            f"{path}: between double quotes, a backslash in data starts an escape such as \\t; "
+            "put the path in single quotes, or use forward slashes."
+        )
+    return replace(recipe, data=data)
 
 
 def _read_settings(path: Path) -> dict[str, Any]:
@@ -182,8 +193,11 @@ def _read_settings(path: Path) -> dict[str, Any]:
     try:
         if path.stat().st_size > MAX_RECIPE_BYTES:
             raise ValueError(f"it is over {MAX_RECIPE_BYTES // 2**20} MiB")
-        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except ValueError as error:
+        text = path.read_text(encoding="utf-8-sig")
+        if _DEEP_KEY.search(text):
+            raise ValueError("its keys are nested too deeply")
+        table = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
         raise EdgeoptError(
             f"{path} is not a TOML recipe ({brief(error)}); it should be UTF-8 text with lines "
             'like activation = "elu" (data goes after --data).'
@@ -258,6 +272,7 @@ def _widths(key: str, value: Any, most_layers: int) -> tuple[int, ...]:
                     f"{key} must look like 64,32 or 32x4 (4 layers of 32), not {value!r}."
                 )
             widths += [int(match[1])] * layer_count(int(match[2] or 1))
+            layer_count(len(widths))
     layer_count(len(widths))
     return tuple(_whole(f"a {key} layer's width", width, 1, MAX_UNITS) for width in widths)
 
@@ -278,6 +293,7 @@ def _whole(key: str, value: Any, low: int, high: int) -> int:
 
 
 def _number(key: str, value: Any, span: str, within: Callable[[float], bool]) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not within(float(value)):
-        raise UsageError(f"{key} must be a number {span}, not {value!r}.")
-    return float(value)
+    with suppress(OverflowError):
+        if not isinstance(value, bool) and isinstance(value, Real) and within(float(value)):
+            return float(value)
+    raise UsageError(f"{key} must be a number {span}, not {value!r}.")

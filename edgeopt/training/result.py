@@ -45,6 +45,7 @@ class TrainResult:
     data: str
     recipe: Recipe
     task: str
+    metric: str  # "accuracy" or "rmse"
     target: str | None
     features: tuple[str, ...] | None
     parameters: int
@@ -61,10 +62,6 @@ class TrainResult:
     kept_epoch: int
     resumed_after: int
     notes: list[str]
-
-    @property
-    def metric(self) -> str:
-        return "accuracy" if self.classes else "rmse"
 
     @property
     def validation_accuracy(self) -> float | None:
@@ -95,7 +92,7 @@ class TrainResult:
         values = {
             field.name.replace("metric", self.metric): getattr(self, field.name)
             for field in fields(self)
-            if field.name != "model"
+            if field.name not in ("model", "metric")
         }
         history = [
             {

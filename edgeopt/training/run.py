@@ -1,6 +1,5 @@
 """`edgeopt.train`: check the call and the data, and only then load TensorFlow and fit."""
 
-import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -8,18 +7,17 @@ from typing import Any
 from edgeopt.data.card import ModelCard, attach_card, store_card
 from edgeopt.data.loading import Source, source_path
 from edgeopt.data.named import known_name
-from edgeopt.data.wording import listed
+from edgeopt.data.wording import listed, printable
 from edgeopt.errors import UsageError
-from edgeopt.files import refuse_overwrite
+from edgeopt.files import put_in_place, require_writable, staging
 from edgeopt.progress import progress_bar
 from edgeopt.training.checkpoint import Checkpoint
-from edgeopt.training.geometry import count_weights
+from edgeopt.training.geometry import require_buildable
 from edgeopt.training.notes import curve_notes, outcome_notes, recipe_notes, task_notes
-from edgeopt.training.recipe import Recipe, format_hidden, read_recipe
+from edgeopt.training.recipe import Recipe, read_recipe
 from edgeopt.training.result import TrainResult, best_epoch
 from edgeopt.training.task import Task, load_task
 
-MAX_WEIGHTS = 250_000_000
 _SCALINGS = {"image": "shared", "table": "per_column", "window": "per_channel"}
 
 
@@ -46,12 +44,13 @@ def train(
     source = recipe.data if data is None else data
     path = None if output is None else Path(output).expanduser()
     if path:
-        refuse_overwrite(path, filter(None, (recipe_path, source_path(source))))
-        _require_writable_model_path(path)
+        if path.suffix != ".keras" or path.is_dir():
+            raise UsageError(f"-o must name a file that ends in .keras, not {path}.")
+        require_writable(path.parent, [path.name], [recipe_path, source_path(source)])
     task = load_task(recipe, source)
     if progress and task.features:  # now, so that a wrong inference need not wait for the run's end
         inferred = f"{task.kind.capitalize()} of {task.target} from {listed(task.features, 12)}."
-        print(inferred, *task.notes, sep="\n", file=sys.stderr)
+        print(*map(printable, (inferred, *task.notes)), sep="\n", file=sys.stderr)
     return train_task(recipe, task, output=path, progress=progress)
 
 
@@ -81,11 +80,10 @@ def train_task(
     card = _card(recipe, task)
     attach_card(model, card)
     if output and checkpoint:
-        checkpoint.folder.mkdir(parents=True, exist_ok=True)
-        draft = checkpoint.folder / "model.keras"
-        model.save(draft)
-        store_card(draft, card)
-        draft.replace(output)
+        with staging(checkpoint.folder) as scratch:
+            model.save(draft := scratch / output.name)
+            store_card(draft, card)
+            put_in_place([draft], output.parent)
         checkpoint.remove()
     kept = best_epoch(history) if recipe.early_stopping else len(history)
     return TrainResult(
@@ -94,6 +92,7 @@ def train_task(
         data=task.name,
         recipe=recipe,
         task=task.kind,
+        metric=task.metric,
         target=task.target,
         features=task.features,
         parameters=model.count_params(),
@@ -126,19 +125,5 @@ def _card(recipe: Recipe, task: Task) -> ModelCard:
     return ModelCard(task.kind, task.target, task.features, task.classes, shape, settings)
 
 
-def _require_writable_model_path(path: Path) -> None:
-    if path.suffix != ".keras" or path.is_dir():
-        raise UsageError(f"-o must name a file that ends in .keras, not {path}.")
-    folder = next(parent for parent in path.absolute().parents if parent.exists())
-    if not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise UsageError(f"{folder} is not a folder that you can write to; choose another -o.")
-
-
 def require_trainable_size(recipe: Recipe, task: Task) -> None:
-    sample = task.train.x[0]
-    weights = count_weights(recipe, sample.shape, task.scaling, task.outputs)
-    if weights > MAX_WEIGHTS:
-        raise UsageError(
-            f"--hidden {format_hidden(recipe.hidden)} on {sample.size:,} inputs makes {weights:,} "
-            f"weights, over the limit of {MAX_WEIGHTS:,}; use narrower or fewer layers."
-        )
+    require_buildable(recipe, task.train.x.shape[1:], task.scaling, task.outputs)

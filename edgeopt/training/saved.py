@@ -11,7 +11,7 @@ from edgeopt.data.card import card_of
 from edgeopt.data.labels import class_indices
 from edgeopt.data.loading import Source, load_data
 from edgeopt.data.shapes import fitted_shape
-from edgeopt.errors import EdgeoptError
+from edgeopt.errors import EdgeoptError, UsageError
 from edgeopt.training.recipe import Recipe
 from edgeopt.training.task import Task, prepare_task, reading_of
 
@@ -19,7 +19,13 @@ from edgeopt.training.task import Task, prepare_task, reading_of
 def recipe_of(model: Any) -> Recipe | None:
     """The recipe that edgeopt trained this model with. Its `data` is kept only if it is a name."""
     card = card_of(model)
-    return Recipe().overridden(card.recipe) if card else None
+    try:
+        return Recipe().overridden(card.recipe) if card else None
+    except UsageError as error:
+        raise EdgeoptError(
+            f"the recipe in the model is damaged, or from a newer edgeopt ({error}); train it "
+            "again, or upgrade."
+        ) from error
 
 
 def task_for_model(model: Any, data: Source | None = None, **settings: Any) -> Task:

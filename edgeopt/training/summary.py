@@ -1,8 +1,9 @@
 """A training result, laid out for people."""
 
 from rich.table import Table
+from rich.text import Text
 
-from edgeopt.data.wording import listed
+from edgeopt.data.wording import listed, printable
 from edgeopt.training.recipe import DEFAULT_SLOPES, Recipe, format_hidden
 from edgeopt.training.result import TrainResult
 
@@ -32,9 +33,9 @@ def summary(result: TrainResult) -> Table:
     table.add_column(overflow="fold")
     for title, text in (*rows.items(), *(("Note", note) for note in result.notes)):
         if text:
-            table.add_row(title, text)
+            table.add_row(title, Text(printable(text)))
     if result.output:
-        table.add_row("Saved", str(result.output))
+        table.add_row("Saved", Text(printable(str(result.output))))
     return table
 
 

@@ -8,8 +8,10 @@ from typing import Any
 from edgeopt.benchmarking.measure import Settings, measure
 from edgeopt.benchmarking.results import BenchResult, Candidate, CutShort
 from edgeopt.benchmarking.standard import standard_comparison
+from edgeopt.data.loading import source_path
 from edgeopt.errors import UsageError
-from edgeopt.report.bench_files import check_folder, save_results
+from edgeopt.files import require_writable
+from edgeopt.report.bench_files import NAMES, save_results
 
 File = str | PathLike[str] | Candidate
 
@@ -37,7 +39,8 @@ def bench(
     if candidates and hidden is not None:
         raise UsageError("hidden sizes the standard comparison; give it, or files, but not both.")
     if output is not None:
-        check_folder(Path(output), [Path(candidate.path) for candidate in candidates])
+        inputs = [source_path(data), *(Path(candidate.path) for candidate in candidates)]
+        require_writable(Path(output), NAMES, inputs)
 
     def saved(result: BenchResult) -> BenchResult:
         return result if output is None else save_results(result, Path(output))

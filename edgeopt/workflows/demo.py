@@ -9,7 +9,8 @@ from edgeopt.benchmarking.results import BenchResult
 from edgeopt.benchmarking.standard import compare_forms, export_forms
 from edgeopt.data.loading import load_data
 from edgeopt.exporting.loading import load
-from edgeopt.report.bench_files import check_folder, save_results
+from edgeopt.files import require_writable
+from edgeopt.report.bench_files import NAMES, save_results
 from edgeopt.studying.results import StudyResult
 from edgeopt.training.recipe import Recipe
 from edgeopt.workflows.study import study
@@ -37,7 +38,7 @@ class DemoResult(NamedTuple):
 
 
 def run_demo(output: Path, *, progress: bool = False) -> DemoResult:
-    check_folder(output, [])
+    require_writable(output, NAMES, [])
     digits = load_data(RECIPE.data)
 
     def trained(activation: str) -> Any:

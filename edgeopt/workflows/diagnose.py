@@ -1,6 +1,5 @@
 """`edgeopt.diagnose`: check the call, and only then load TensorFlow and measure."""
 
-import json
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -9,10 +8,9 @@ from typing import Any
 from edgeopt.data.card import attach_card, card_of
 from edgeopt.data.loading import Source, source_path
 from edgeopt.errors import UsageError
-from edgeopt.files import atomic, refuse_overwrite
+from edgeopt.files import put_in_place, require_writable, staging, write_json
 from edgeopt.formats.keras.loading import CustomObjects, deep_recursion, load_keras
 from edgeopt.progress import progress_bar
-from edgeopt.report.bench_files import check_folder
 from edgeopt.training.diagnosis.results import Diagnosis
 from edgeopt.training.recipe import Recipe, read_recipe
 from edgeopt.training.run import require_trainable_size
@@ -41,14 +39,14 @@ def diagnose(
     path = Path(model).expanduser() if isinstance(model, str | PathLike) else None
     overrides = {key: value for key, value in overrides.items() if value is not None}
     folder = None if output is None else Path(output).expanduser()
+    recipe = None
+    if isinstance(model, Recipe) or (path and path.suffix.lower() == ".toml"):
+        recipe = (read_recipe(path) if path else model).overridden(overrides)
     if folder:
-        check_folder(folder, [])
-        inputs = [each for each in (path, None if data is None else source_path(data)) if each]
-        for name in _NAMES:
-            refuse_overwrite(folder / name, inputs)
+        source = recipe.data if recipe and data is None else data
+        require_writable(folder, _NAMES, [path, None if source is None else source_path(source)])
     with deep_recursion():
-        if isinstance(model, Recipe) or (path and path.suffix.lower() == ".toml"):
-            recipe = (read_recipe(path) if path else model).overridden(overrides)
+        if recipe:
             result = _of_recipe(recipe, str(path or "the recipe"), data, gradcheck, progress)
         else:
             Recipe().overridden(overrides)
@@ -80,7 +78,9 @@ def _saved(result: Diagnosis, folder: Path) -> Diagnosis:
     from edgeopt.report.diagnosis_chart import draw_diagnosis
 
     result = replace(result, files=[folder / name for name in _NAMES])
-    with atomic(result.files[0]) as record, atomic(result.files[1]) as chart:
-        record.write_text(json.dumps(result.to_dict(), indent=2, allow_nan=False) + "\n")
+    with staging(folder) as scratch:
+        record, chart = drafts = [scratch / name for name in _NAMES]
+        write_json(record, result.to_dict())
         draw_diagnosis(result).savefig(chart, dpi=110)
+        put_in_place(drafts, folder)
     return result

@@ -1,6 +1,5 @@
 """`edgeopt.study`: cross-validate, then time, then choose, ship and report."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import fields, replace
 from os import PathLike
@@ -14,8 +13,7 @@ from edgeopt.benchmarking.results import BenchResult
 from edgeopt.benchmarking.settings import Settings
 from edgeopt.data.loading import Source, source_path
 from edgeopt.errors import EdgeoptError, UsageError
-from edgeopt.files import atomic, refuse_overwrite
-from edgeopt.report.bench_files import check_folder
+from edgeopt.files import put_in_place, require_writable, staging, write_json
 from edgeopt.report.bench_words import conditions, figure
 from edgeopt.report.study_words import reason_for, title_of
 from edgeopt.studying import shipping
@@ -73,9 +71,7 @@ def study(
     formats = eligible_formats(format, budget)
     require_folds(folds)
     source, folder = base.data if data is None else data, Path(output).expanduser()
-    check_folder(folder, [])
-    for name in (_PAGE, _RECORD, *shipping.NAMES):
-        refuse_overwrite(folder / name, filter(None, (recipe_path, source_path(source))))
+    require_writable(folder, (_PAGE, _RECORD, *shipping.NAMES), [recipe_path, source_path(source)])
 
     task = load_task(recipes[0], source)
     for each in recipes:
@@ -187,7 +183,9 @@ def _saved(result: StudyResult, folder: Path) -> StudyResult:
     from edgeopt.report.study_page import render_page
 
     result = replace(result, page=folder / _PAGE)
-    with atomic(folder / _RECORD) as record, atomic(folder / _PAGE) as page:
-        record.write_text(json.dumps(result.to_dict(), indent=2, allow_nan=False) + "\n")
+    with staging(folder) as scratch:
+        record, page = drafts = scratch / _RECORD, scratch / _PAGE
+        write_json(record, result.to_dict())
         page.write_text(render_page(result), encoding="utf-8")
+        put_in_place(drafts, folder)
     return result

@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 import edgeopt
+from edgeopt.benchmarking.devices import lookup
+from edgeopt.benchmarking.devices.local import LocalDevice
 from edgeopt.files import sha256
-from edgeopt.studying import timing
 from edgeopt.training.recipe import read_recipe
 from tests import commands
 
@@ -61,14 +62,14 @@ def test_an_unmet_budget_names_the_nearest_and_ships_nothing(tmp_path):
 
 
 def test_a_diverging_candidate_and_a_refused_format_are_left_out(tmp_path, monkeypatch):
-    def bench_without_c(files, settings):
-        assert (settings.device, settings.remote_python) == ("a board", "python3.9")
-        for file in files:
-            if file.path.suffix == ".c":
-                raise edgeopt.EdgeoptError(f"cannot run {file.name}: it has no compiler.")
-        return edgeopt.bench(files, data=settings.data, max_seconds=0.1)
+    class Board(LocalDevice):
+        options = ("remote_python",)
 
-    monkeypatch.setattr(timing, "measure", bench_without_c)
+        def formats(self):
+            assert self.settings.remote_python == "python3.9"
+            return super().formats() | {"c": "it has no compiler"}
+
+    monkeypatch.setattr(lookup, "_route", {"a board": Board}.get)
     settings = QUICK | {"activations": "relu,tanh", "optimizer": "sgd", "lr": 1, "epochs": 2}
     result = edgeopt.study(
         data=(X, (X[:, 0] > 0).astype(int)),
