@@ -24,7 +24,7 @@ def run_notes(
 ) -> Iterator[str]:
     cores, threads = hardware["pinned_cores"], settings.threads
     if cores is None and settings.cores != "all":
-        yield "This system does not let a process be pinned to a core, so expect more noise."
+        yield "A process cannot be pinned to a core on this system, so expect more noise."
     if cores and len(cores) < threads:
         yield f"There are more threads ({threads}) than cores to run them ({len(cores)})."
     if cores and sum(not set(cores).isdisjoint(each) for each in hardware["clusters"]) > 1:

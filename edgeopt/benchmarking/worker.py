@@ -119,7 +119,7 @@ def main() -> None:
     if job.get("cores"):  # before any model is loaded, so that its threads inherit them
         os.sched_setaffinity(0, job["cores"])
     # Runtimes print; only our lines may reach the host.
-    host = os.fdopen(os.dup(1), "w")
+    host = os.fdopen(os.dup(1), "w", encoding="utf-8")
     os.dup2(2, 1)
 
     def send(**message: Any) -> None:

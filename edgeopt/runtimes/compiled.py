@@ -72,7 +72,7 @@ def write_sources(path: Path, folder: Path, definitions: str = "") -> list[Path]
     """The model and its harness, under plain names: zig cannot take every path."""
     model, harness = folder / "model.c", folder / "harness.c"
     model.write_bytes(path.with_suffix(".c").read_bytes())
-    harness.write_text(definitions + _harness(describe(path)))
+    harness.write_text(definitions + _harness(describe(path)), encoding="utf-8")
     return [model, harness]
 
 
@@ -87,7 +87,7 @@ def _harness(description: dict[str, Any]) -> str:
         f"#define PORTS {count}\n"
         f"#define RUN(port, work) {prefix}_run({arguments}work)\n"
         f"#define RUN_BATCH(port, count, work) {prefix}_run_batch({arguments}count, work)\n"
-    ) + Path(__file__).with_name("harness.c").read_text()
+    ) + Path(__file__).with_name("harness.c").read_text(encoding="utf-8")
 
 
 def _aligned(size: int) -> np.ndarray:

@@ -1,22 +1,40 @@
 /* Calls a generated model for edgeopt.load, and times it for edgeopt bench.
    PORTS, RUN and RUN_BATCH are defined ahead of this text. */
 #include <stddef.h>
-#include <time.h>
 
-void edgeopt_batch(char **port, size_t count, void *workspace) {
-  RUN_BATCH(port, count, workspace);
+#ifdef _WIN32
+#include <windows.h>
+#define EXPORTED __declspec(dllexport)
+
+static double now(void) {
+  LARGE_INTEGER ticks, per_second;
+  QueryPerformanceCounter(&ticks);
+  QueryPerformanceFrequency(&per_second);
+  return (double)ticks.QuadPart / (double)per_second.QuadPart;
 }
+#else
+#include <time.h>
+#define EXPORTED
 
 static double now(void) {
   struct timespec time;
+#ifdef __APPLE__
+  clock_gettime(CLOCK_UPTIME_RAW, &time); /* its CLOCK_MONOTONIC counts whole microseconds */
+#else
   clock_gettime(CLOCK_MONOTONIC, &time);
+#endif
   return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
+}
+#endif
+
+EXPORTED void edgeopt_batch(char **port, size_t count, void *workspace) {
+  RUN_BATCH(port, count, workspace);
 }
 
 /* Times `loops` loops of `calls` calls. Each call takes the next of `count` rows of `feeds`,
    which hold a pointer for each port. Returns the row that comes next. */
-size_t edgeopt_time(char **feeds, size_t count, size_t next, size_t loops, size_t calls,
-                    void *workspace, double *seconds) {
+EXPORTED size_t edgeopt_time(char **feeds, size_t count, size_t next, size_t loops, size_t calls,
+                             void *workspace, double *seconds) {
   for (size_t loop = 0; loop < loops; loop++) {
     const double start = now();
     for (size_t call = 0; call < calls; call++) {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
@@ -44,8 +45,9 @@ class LiteRTRunner(Runner):
     def __init__(self, path: Path | bytes, threads: int = 1) -> None:
         self._source = path
         try:
-            if isinstance(path, bytes):
-                self.interpreter = Interpreter(model_content=path, num_threads=threads)
+            # On Windows, LiteRT locks a file that it opens, and opens only ASCII paths.
+            if isinstance(path, bytes) or sys.platform == "win32":
+                self.interpreter = Interpreter(model_content=self._content(), num_threads=threads)
             else:
                 self.interpreter = Interpreter(model_path=str(path), num_threads=threads)
             inputs = self.interpreter.get_input_details()
@@ -64,6 +66,9 @@ class LiteRTRunner(Runner):
         self.outputs = [_spec(details) for details in outputs]
         self._input_indices = [details["index"] for details in inputs]
         self._output_indices = [details["index"] for details in outputs]
+
+    def _content(self) -> bytes:
+        return self._source if isinstance(self._source, bytes) else self._source.read_bytes()
 
     def _resize(self, shapes: list[tuple[int, ...]]) -> None:
         if shapes != self._shapes:
@@ -108,8 +113,7 @@ class LiteRTRunner(Runner):
             self._resize(self._shapes or [spec.default_shape() for spec in self.inputs])
         except RuntimeError:
             return None
-        content = self._source if isinstance(self._source, bytes) else self._source.read_bytes()
-        return litert_ops.executed(self.interpreter, content)
+        return litert_ops.executed(self.interpreter, self._content())
 
 
 def _spec(details: dict[str, Any]) -> Spec:

@@ -1,5 +1,6 @@
 """Cores, sensors, output checks, pacing and drift: what makes a device's figures trustworthy."""
 
+import os
 from fnmatch import fnmatch
 from itertools import count
 from types import SimpleNamespace
@@ -9,6 +10,7 @@ import pytest
 
 import edgeopt
 from edgeopt.benchmarking import heat, protocol
+from edgeopt.benchmarking.devices import local
 from edgeopt.benchmarking.devices.base import Opened, Process, Sensors
 from edgeopt.benchmarking.devices.local import LocalDevice
 from edgeopt.benchmarking.devices.machine import Machine
@@ -160,3 +162,15 @@ def test_drift_is_flagged(tmp_path, monkeypatch, growth, flagged):
 def test_an_option_that_would_be_ignored_is_refused(options, words):
     with pytest.raises(edgeopt.UsageError, match=words):
         edgeopt.bench("m.onnx", **options)
+
+
+def test_without_proc_or_affinity_a_run_is_unpinned_and_says_so(tmp_path, monkeypatch):
+    monkeypatch.setattr(local, "_read", lambda _: {})
+    for function in "sched_getaffinity", "sched_setaffinity":
+        monkeypatch.delattr(os, function, raising=False)
+    model = dense(tmp_path / "m.tflite", [3, 2])
+    result = edgeopt.bench(model, max_seconds=0.1)
+    assert (result.hardware["pinned_cores"], result.hardware["clusters"]) == (None, [])
+    assert any("cannot be pinned" in note for note in result.notes)
+    with pytest.raises(edgeopt.UsageError, match="drop --cores"):
+        edgeopt.bench(model, cores="0")

@@ -1,4 +1,7 @@
+from types import SimpleNamespace
+
 import numpy as np
+import psutil
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -50,3 +53,11 @@ def test_a_tflite_file_opens_although_its_free_dimension_cannot_be_1(tmp_path):
     runner = edgeopt.load(path)
     assert runner.executed().ops == ["RESHAPE"]
     assert runner([[1, 2, 3, 4]]).tolist() == [[1, 2], [3, 4]]
+
+
+@pytest.mark.skipif(not psutil.LINUX, reason="reads the memory map")
+def test_on_windows_a_loaded_tflite_file_is_not_held_open(tmp_path, monkeypatch):
+    monkeypatch.setattr(litert, "sys", SimpleNamespace(platform="win32"))
+    runner = difference(tmp_path, "tflite", None)
+    assert not any(str(tmp_path) in each.path for each in psutil.Process().memory_maps())
+    assert runner([[3, 2, 1]], [[1, 1, 1]]).tolist() == [[2, 1, 0]]

@@ -40,7 +40,7 @@ def _adb(*arguments: str, timeout: float) -> subprocess.CompletedProcess[str]:
             ["adb", *arguments],
             input="",
             capture_output=True,
-            text=True,
+            encoding="utf-8",
             errors="replace",
             timeout=timeout,
         )

@@ -18,7 +18,7 @@ from edgeopt.benchmarking.devices.channel import Channel
 from edgeopt.benchmarking.devices.machine import Machine
 from edgeopt.benchmarking.protocol import Point
 from edgeopt.benchmarking.settings import Settings
-from edgeopt.runtimes.compiler import find_compiler
+from edgeopt.runtimes.compiler import why_no_compiler
 
 
 def run_locally(job: jobs.Record, settings: Settings, silence: float = 0.0) -> jobs.Record:
@@ -46,8 +46,7 @@ class LocalDevice(Device):
             self._cores = None
 
     def formats(self) -> dict[str, str | None]:
-        missing = "there is no C compiler; install gcc or clang, or run `pip install ziglang`"
-        return {"tflite": None, "onnx": None, "c": None if find_compiler() else missing}
+        return {"tflite": None, "onnx": None, "c": why_no_compiler()}
 
     def c_target(self) -> str:
         return "host"
@@ -93,5 +92,5 @@ def _read(patterns: Sequence[str]) -> dict[str, str]:
 def _processor() -> str:
     if sys.platform == "darwin":
         query = ["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"]
-        return subprocess.run(query, capture_output=True, text=True).stdout.strip()
+        return subprocess.run(query, capture_output=True, encoding="utf-8").stdout.strip()
     return platform.processor() or platform.machine()

@@ -71,6 +71,8 @@ class Machine:
         if wanted == "all":
             return None
         usable, cores = sorted(c for each in clusters for c in each), core_list(str(wanted))
+        if not usable:
+            raise UsageError("only Linux and Android can pin a process to cores; drop --cores.")
         if not cores or not set(cores) <= set(usable):
             raise UsageError(
                 f"--cores takes big, little, all, or numbers such as 0,2-3 from {usable}; "

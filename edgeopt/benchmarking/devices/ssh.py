@@ -1,8 +1,6 @@
 """A Linux board, reached by the system's `ssh` with the user's own configuration."""
 
-import os
 import re
-import shlex
 import shutil
 from functools import cached_property
 
@@ -13,6 +11,7 @@ from edgeopt.benchmarking.devices.remote import RemoteDevice
 from edgeopt.benchmarking.devices.remote_shell import RemoteShell
 from edgeopt.benchmarking.devices.worker_engine import WorkerEngine
 from edgeopt.errors import EdgeoptError, UsageError
+from edgeopt.runtimes.variables import words_in
 
 # Neither part may start like an option, or hold what a ProxyCommand's shell would act on.
 _ADDRESS = re.compile(
@@ -26,7 +25,7 @@ def ssh_command(address: str, *options: str) -> list[str]:
     found = _ADDRESS.fullmatch(address)
     if not found or not 0 < int(found["port"] or 22) < 65536:
         raise UsageError(f"{address!r} is not an address; write ssh://[USER@]HOST[:PORT].")
-    program = shlex.split(os.environ.get("EDGEOPT_SSH", "")) or ["ssh"]
+    program = words_in("EDGEOPT_SSH") or ["ssh"]
     if not shutil.which(program[0]):
         raise EdgeoptError(f"{program[0]} was not found; install the OpenSSH client.")
     user = ["-l", found["user"]] if found["user"] else []

@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 from edgeopt.errors import UsageError
 
-PINS: dict[str, str] = json.loads(Path(__file__).with_name("package.json").read_text())[
-    "dependencies"
-]
+_MANIFEST = Path(__file__).with_name("package.json")
+PINS: dict[str, str] = json.loads(_MANIFEST.read_bytes())["dependencies"]
 CDN = "https://cdn.jsdelivr.net/npm"
 _LITERT, _ORT = "@litertjs/core", "onnxruntime-web"
 _LITERT_BUILDS = {"plain": "", "compat": "_compat", "threaded": "_threaded"}

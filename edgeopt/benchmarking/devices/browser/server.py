@@ -6,6 +6,7 @@ A request's path is only ever a key in a table of published files, never a path 
 import json
 import secrets
 import socket
+import sys
 from hashlib import sha256
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
@@ -33,7 +34,7 @@ _HEADERS = {
 
 class Server(ThreadingTCPServer):
     daemon_threads = True
-    allow_reuse_address = True
+    allow_reuse_address = sys.platform != "win32"  # there, it would share a port that is in use
     request_queue_size = 32  # a browser asks for the page's modules all at once
 
     def __init__(self, host: str, port: int, exchange: Exchange) -> None:
