@@ -101,7 +101,7 @@ def _require_replaceable(targets: Iterable[Path], inputs: Sequence[Path | None])
 def staging(folder: Path) -> Iterator[Path]:
     """A scratch folder inside `folder`, from which finished files can be renamed into place."""
     if folder.exists() and not folder.is_dir():
-        raise UsageError(f"{folder} is a file, not a folder; choose another -o.")
+        raise UsageError(f"{folder} is a file, where a folder is needed; choose another -o.")
     try:
         with _scratch_in(folder) as scratch:
             yield Path(scratch)

@@ -73,6 +73,15 @@ def test_a_full_disk_is_named_behind_another_error(tmp_path):
         raise VerificationError("it disagrees with its source") from native
 
 
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+def test_a_result_that_cannot_be_printed_is_an_error(tmp_path):
+    command = [sys.executable, "-m", "edgeopt", "inspect", dense(tmp_path / "m.onnx"), "--json"]
+    with Path("/dev/full").open("wb") as full:
+        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    message = "Error: cannot print the result: no space left on device; send it elsewhere.\n"
+    assert (done.returncode, done.stderr) == (1, message)
+
+
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
 def test_a_signal_leaves_the_earlier_set_and_the_next_run_works(tmp_path, number):
     source, out = dense(tmp_path / "m.onnx", 3), tmp_path / "out"

@@ -10,7 +10,7 @@ import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -50,20 +50,32 @@ def shell(command: Callable[..., Outcome]) -> Callable[..., None]:
             if verbose:
                 raise
             raise _for_click(error) from error
-        if as_json:
-            click.echo(json.dumps(outcome.data, indent=2, default=str, allow_nan=False))
-        else:
-            from rich.console import Console
-
-            if isinstance(sys.stdout, io.TextIOWrapper):  # on Windows, a pipe is not UTF-8
-                sys.stdout.reconfigure(errors="backslashreplace")
-            # Users' layer and file names stay text, and piped tables are not squeezed.
-            width = None if sys.stdout.isatty() else 160
-            Console(markup=False, emoji=False, highlight=False, width=width).print(outcome.view)
+        try:
+            _show(outcome, as_json)
+        except OSError as error:
+            if not (cause := lack_of_room(error)):
+                raise
+            with suppress(OSError):  # or Python would try the rest again as it exits
+                sys.stdout.close()
+            message = f"cannot print the result: {cause.lower()}; send it elsewhere."
+            raise click.ClickException(message) from error
         if outcome.failure:
             raise click.ClickException(printable(outcome.failure))
 
     return run
+
+
+def _show(outcome: Outcome, as_json: bool) -> None:
+    if as_json:
+        click.echo(json.dumps(outcome.data, indent=2, default=str, allow_nan=False))
+        return
+    from rich.console import Console
+
+    if isinstance(sys.stdout, io.TextIOWrapper):  # on Windows, a pipe is not UTF-8
+        sys.stdout.reconfigure(errors="backslashreplace")
+    # Users' layer and file names stay text, and piped tables are not squeezed.
+    width = None if sys.stdout.isatty() else 160
+    Console(markup=False, emoji=False, highlight=False, width=width).print(outcome.view)
 
 
 def _for_click(error: Exception) -> click.ClickException:

@@ -64,7 +64,7 @@ def test_a_diverging_run_writes_nothing(tmp_path, settings, loss):
     ("arguments", "code", "message"),
     [
         ("-o m.h5", 2, "ends in .keras"),
-        ("-o d.keras/m.keras", 2, "not a folder"),
+        ("-o d.keras/m.keras", 2, "where a folder is needed"),
         ("--data d.keras -o d.keras", 2, "overwrite an input"),
         ("--activation gelu -o m.keras", 2, "relu, leaky_relu, elu, selu"),
         ("--hidden 60000x3 -o m.keras", 2, "over the limit"),
