@@ -1,20 +1,30 @@
-PYTHON ?= python3
 VENV ?= .venv
-INSTALL = $(VENV)/bin/python -m pip install --quiet --constraint constraints.txt --editable
+ifeq ($(OS),Windows_NT)
+PYTHON ?= python
+BIN = $(VENV)/Scripts
+else
+PYTHON ?= python3
+BIN = $(VENV)/bin
+endif
+INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint peers old-runtimes web-runtimes
+.PHONY: demo test lint check-install peers old-runtimes web-runtimes
 
 demo: $(VENV)/.product
-	$(VENV)/bin/edgeopt demo
+	$(BIN)/edgeopt demo
 
 test: $(VENV)/.dev
-	$(VENV)/bin/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: $(VENV)/.dev
-	$(VENV)/bin/ruff check .
-	$(VENV)/bin/ruff format --check .
-	$(VENV)/bin/mypy
-	$(VENV)/bin/lint-imports --no-cache --no-logo
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache --no-logo
+
+# Builds the wheel, and runs it outside the checkout.
+check-install: $(VENV)/.dev
+	$(BIN)/python tools/check_install.py quick
 
 # The stock tools that benchmarks/ measures against.
 peers: $(VENV)/.peers
@@ -36,13 +46,13 @@ build/web-runtimes/.installed: edgeopt/benchmarking/devices/browser/package.json
 	cd $(@D) && npm install --no-package-lock --ignore-scripts --no-audit --no-fund
 	touch $@
 
-$(VENV)/bin/python:
+$(VENV)/pyvenv.cfg:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.product: pyproject.toml constraints.txt | $(VENV)/bin/python
+$(VENV)/.product: pyproject.toml constraints.txt | $(VENV)/pyvenv.cfg
 	$(INSTALL) .
 	touch $@
 
-$(VENV)/.dev $(VENV)/.peers: $(VENV)/.%: pyproject.toml constraints.txt | $(VENV)/bin/python
+$(VENV)/.dev $(VENV)/.peers: $(VENV)/.%: pyproject.toml constraints.txt | $(VENV)/pyvenv.cfg
 	$(INSTALL) ".[$*]"
 	touch $@
