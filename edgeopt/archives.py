@@ -1,4 +1,4 @@
-"""Refusing a zip archive (.keras, .npz) that would unpack to far more than its size."""
+"""Refusing an archive (.keras, .npz, HDF5) that would unpack to far more than its size."""
 
 import zipfile
 from pathlib import Path
@@ -19,6 +19,10 @@ def check_archive(path: Path) -> None:
         raise EdgeoptError(
             f"{path} is truncated or damaged ({brief(error, 120)}); copy or download it again."
         ) from error
+    check_unpacked_size(path, unpacked)
+
+
+def check_unpacked_size(path: Path, unpacked: int) -> None:
     if unpacked > ALWAYS_ALLOWED_BYTES + MOST_UNPACKING_RATIO * path.stat().st_size:
         raise EdgeoptError(
             f"{path} unpacks to {unpacked >> 20:,} MB, over {MOST_UNPACKING_RATIO} times its "

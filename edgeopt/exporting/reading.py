@@ -8,7 +8,8 @@ import numpy as np
 
 from edgeopt.errors import EdgeoptError
 from edgeopt.files import require_kind
-from edgeopt.formats.source import InputShapes, Source
+from edgeopt.formats.limits import not_finite, refuse_huge_tensors
+from edgeopt.formats.source import InputShapes, Source, explained
 from edgeopt.graph.graph import Graph
 from edgeopt.graph.ops import Affine, Linear
 
@@ -34,25 +35,47 @@ def open_source(model: Any, input_shape: Shapes, custom_objects: Any, trust: boo
     shapes: InputShapes | None = (
         {None: input_shape} if isinstance(input_shape, tuple | list) else input_shape
     )
-    source: Source
+    with explained(as_path(model) or "the model"):
+        source = _read(as_path(model) or model, shapes, custom_objects, trust)
+        _check(source.graph)
+    return source
+
+
+def screen_exported(path: Path) -> None:
+    """Refuses an ONNX file that should not reach its runtime. Any other file passes."""
+    try:
+        require_kind(path, ["onnx"], "an ONNX model")
+    except EdgeoptError:
+        return
+    from edgeopt.formats.onnx.screening import screen
+
+    with explained(path):
+        screen(path)
+
+
+def _read(model: Any, shapes: InputShapes | None, custom_objects: Any, trust: bool) -> Source:
     if is_onnx(model):
         from edgeopt.formats.onnx.source import OnnxSource
 
-        source = OnnxSource(as_path(model) or model, shapes)
-    else:
-        from edgeopt.formats.keras.loading import load_keras
+        return OnnxSource(model, shapes)
+    from edgeopt.formats.keras.loading import load_keras
 
-        loaded = load_keras(as_path(model) or model, custom_objects=custom_objects, trust=trust)
-        from edgeopt.formats.keras.source import KerasSource
+    loaded = load_keras(model, custom_objects=custom_objects, trust=trust)
+    from edgeopt.formats.keras.screening import screen
+    from edgeopt.formats.keras.source import KerasSource
 
-        source = KerasSource(loaded, shapes)
-    _check(source.graph)
-    return source
+    if loaded is model:  # whatever had to be loaded has been screened
+        screen(loaded)
+    return KerasSource(loaded, shapes)
 
 
 def _check(graph: Graph) -> None:
     if sum(node.op.parameters for node in graph) > _MOST_PARAMETERS:
-        raise EdgeoptError("the model's weights pass 2 GB, the most that one exported file holds.")
+        raise EdgeoptError(
+            "the model's weights pass 2 GB, the most that one exported file holds; "
+            "export it in parts."
+        )
+    refuse_huge_tensors(graph)
     for node in graph:
         arrays = []
         if isinstance(node.op, Linear):
@@ -60,6 +83,6 @@ def _check(graph: Graph) -> None:
         elif isinstance(node.op, Affine):
             arrays = [node.op.map.scale, node.op.map.shift]
         if not all(np.isfinite(array).all() for array in arrays):
-            raise EdgeoptError(f"{node} holds NaN or infinite values; its training diverged.")
+            raise not_finite(str(node))
         if any(size is not None and size < 1 for size in node.output.shape) and not graph.carried():
             raise EdgeoptError(f"the input is too small for {node}; give a larger --input-shape.")

@@ -1,11 +1,12 @@
 """A model as read: its graph, and the original to check exports against."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 
-from edgeopt.errors import UsageError
+from edgeopt.errors import EdgeoptError, UsageError, brief
 from edgeopt.graph.graph import Graph
 from edgeopt.graph.maps import Shape
 
@@ -27,6 +28,31 @@ class Source(ABC):
         A tap names a softmax, sigmoid or tanh node of `graph` and stands for that node's input.
         `precise` computes in float64.
         """
+
+
+@contextmanager
+def explained(label: object) -> Iterator[None]:
+    """Whatever a model makes a reader or its libraries raise leaves as one printable line."""
+    try:
+        try:
+            yield
+        except EdgeoptError:
+            raise
+        except Exception as error:
+            raise EdgeoptError(
+                f"{label} cannot be read ({brief(_first_cause(error))}); save or export it again."
+            ) from error
+    except EdgeoptError as error:
+        # Names from the file are quoted in it, and may hold anything.
+        error.args = ("".join(c if c.isprintable() else repr(c)[1:-1] for c in str(error)),)
+        raise
+
+
+def _first_cause(error: BaseException) -> BaseException:
+    """Keras wraps an error once for each model around it, in paragraphs of general advice."""
+    while "could not be deserialized" in str(error) and error.__context__:
+        error = error.__context__
+    return error
 
 
 def fixed_shapes(declared: dict[str, Shape], given: InputShapes | None) -> dict[str, Shape]:

@@ -148,8 +148,9 @@ def _normalization(call: Call) -> Tensor:
 
 
 def affine(call: Call, tensor: Tensor, scale: Any, shift: Any, role: Any = "arithmetic") -> Tensor:
+    """A constant with infinities, such as a mask, cannot be folded."""
     sample = (1, *tensor.shape[1:])
-    if not (fits(np.shape(scale), sample) and fits(np.shape(shift), sample)):
+    if not all(fits(np.shape(each), sample) and np.isfinite(each).all() for each in (scale, shift)):
         raise NotNative
     return call.add(ops.Affine(Map.of(scale, shift, tensor.rank), role), tensor)
 

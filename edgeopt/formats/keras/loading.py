@@ -12,10 +12,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from edgeopt.errors import EdgeoptError, brief
+from edgeopt.errors import EdgeoptError
 from edgeopt.formats.keras.legacy.custom import CustomObjects, resolve_custom_objects
 from edgeopt.formats.keras.legacy.stored import Stored, describe_file, describe_tf_keras
 from edgeopt.formats.keras.legacy.trust import refuse_code
+from edgeopt.formats.source import explained
 
 if TYPE_CHECKING:
     import keras
@@ -46,32 +47,38 @@ def load_keras(
     trust: bool = False,
 ) -> keras.Model:
     """`source` as a Keras 3 model. Code that a file holds is run only with `trust`."""
+    if _is_model_of("keras", source):
+        return source
+    with explained(source if isinstance(source, str | Path) else "the model"):
+        return _build(_describe(source, trust), resolve_custom_objects(custom_objects), trust)
+
+
+def _describe(source: object, trust: bool) -> Stored:
     if isinstance(source, str | Path):
         stored = describe_file(Path(source))
         if not trust:
             refuse_code(stored)
-    elif _is_model_of("keras", source):
-        return source
-    elif _is_model_of("tf_keras", source):
-        with deep_recursion():
-            stored = describe_tf_keras(source)
-    else:
+        return stored
+    if not _is_model_of("tf_keras", source):
         raise EdgeoptError(f"expected a Keras model or its path, not a {type(source).__name__}.")
-    custom = resolve_custom_objects(custom_objects)
+    with deep_recursion():
+        return describe_tf_keras(source)
 
+
+def _build(stored: Stored, custom: dict[str, Any], trust: bool) -> keras.Model:
     from edgeopt.formats.keras.legacy import keras2, keras3
+    from edgeopt.formats.keras.screening import screen
 
     try:
         with deep_recursion(), _weight_budget(stored):
             if stored.version.startswith("2."):
-                return keras2.rebuild(stored, custom)
-            return keras3.load(stored, custom, trust)
+                model = keras2.rebuild(stored, custom)
+            else:
+                model = keras3.load(stored, custom, trust)
+            screen(model)
     except EdgeoptError as error:
         raise EdgeoptError(f"{stored.label}: {error}") from error
-    except Exception as error:
-        raise EdgeoptError(
-            f"{stored.label} cannot be loaded ({brief(error)}); save it again from Keras."
-        ) from error
+    return model
 
 
 def _is_model_of(package: str, source: object) -> bool:
@@ -87,7 +94,7 @@ def _weight_budget(stored: Stored) -> Iterator[None]:
     import keras
 
     add_weight = keras.layers.Layer.add_weight
-    left = _WEIGHTS_ALWAYS_ALLOWED + _WEIGHTS_PER_STORED_BYTE * stored.size
+    left = _WEIGHTS_ALWAYS_ALLOWED + _WEIGHTS_PER_STORED_BYTE * stored.size + stored.values
     refusal = None
 
     def add_weight_within_budget(layer: keras.Layer, *args: Any, **kwargs: Any) -> Any:

@@ -18,6 +18,7 @@ _MOVERS = {"Concat", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze
 _LEFT_TO_RUN_TIME = ("Random", "Bernoulli", "Multinomial", "Dropout", "DequantizeLinear")
 # A constant that outgrows both this and its operands is smaller left as an operator.
 _MOST_GROWTH = 1 << 16
+_MOST_MULTIPLE = 16
 
 
 def sizes_in(value: Value) -> np.ndarray | None:
@@ -33,14 +34,14 @@ def sizes_in(value: Value) -> np.ndarray | None:
     return np.array(names, object).reshape([size or 0 for size in value.shape])
 
 
-def evaluate(call: Call, opsets: dict[str, int]) -> None:
-    """Fills in `constant` or `sizes` of the outputs where it can."""
+def evaluate(call: Call, opsets: dict[str, int], stored: int) -> None:
+    """Fills in `constant` or `sizes` of the outputs where it can. The file has `stored` values."""
     given = [value for value in call.inputs if value]
     arrays = {value.name: value.constant for value in given if value.constant is not None}
     if call.kind == "CastLike" and given[0].name in arrays and given[1].element:
         arrays.setdefault(given[1].name, np.empty(0, given[1].dtype))
     if all(value.name in arrays for value in given):
-        if _worth_folding(call, arrays):
+        if _worth_folding(call, arrays, stored):
             for output, array in zip(call.outputs, _run(call, arrays, opsets), strict=False):
                 output.hold(array)
     elif call.kind == "Shape" and given[0].dims is not None:
@@ -55,10 +56,12 @@ def evaluate(call: Call, opsets: dict[str, int]) -> None:
         _move_sizes(call, given if call.kind == "Concat" else given[:1], arrays, opsets)
 
 
-def _worth_folding(call: Call, arrays: dict[str, np.ndarray]) -> bool:
+def _worth_folding(call: Call, arrays: dict[str, np.ndarray], stored: int) -> bool:
     if call.node.domain or call.kind.startswith(_LEFT_TO_RUN_TIME) or any(subgraphs(call.node)):
         return False
-    room = max(_MOST_GROWTH, sum(array.size for array in arrays.values()))
+    operands = sum(array.size for array in arrays.values())
+    # A chain of Concats could otherwise double a constant at each step.
+    room = min(max(_MOST_GROWTH, operands), _MOST_MULTIPLE * max(_MOST_GROWTH, stored))
     return all(output.fixed and fixed_count(output.shape) <= room for output in call.outputs)
 
 

@@ -5,10 +5,12 @@ from typing import Any
 
 import onnx
 from google.protobuf.message import DecodeError, Message
-from onnx import external_data_helper
+from onnx.external_data_helper import uses_external_data
 
-from edgeopt.errors import EdgeoptError, brief
+from edgeopt.errors import EdgeoptError
 from edgeopt.files import require_kind
+from edgeopt.formats.limits import refuse_if_huge
+from edgeopt.formats.onnx.external import load_external_data
 
 
 def load(source: Path | onnx.ModelProto) -> onnx.ModelProto:
@@ -16,7 +18,7 @@ def load(source: Path | onnx.ModelProto) -> onnx.ModelProto:
     model = onnx.ModelProto()
     if isinstance(source, onnx.ModelProto):
         model.CopyFrom(source)
-        if any(map(external_data_helper.uses_external_data, model.graph.initializer)):
+        if any(map(uses_external_data, _checked_tensors(model))):
             raise EdgeoptError("the model's external data is not loaded; pass its path instead.")
     else:
         _read_file(source, model)
@@ -26,15 +28,20 @@ def load(source: Path | onnx.ModelProto) -> onnx.ModelProto:
     return model
 
 
-def _check_text(model: onnx.ModelProto) -> None:
-    """Protobuf hands over a string that is not UTF-8 as bytes, which would fail anywhere later."""
+def _checked_tensors(model: onnx.ModelProto) -> list[onnx.TensorProto]:
+    """Every tensor at any depth, from one walk that also checks texts and sparse tensors."""
+    tensors = []
     pending: list[Message] = [model]
     while pending:
         message = pending.pop()
+        if isinstance(message, onnx.SparseTensorProto):
+            what = f"sparse tensor '{message.values.name}'"
+            refuse_if_huge(what, tuple(message.dims), batched=False)
         # Listing a tensor's fields would copy its data.
         if isinstance(message, onnx.TensorProto):
             texts = [message.name]
             pending += message.external_data
+            tensors.append(message)
         else:
             texts = []
             for field, value in message.ListFields():
@@ -43,22 +50,21 @@ def _check_text(model: onnx.ModelProto) -> None:
                     pending += values
                 elif field.type == field.TYPE_STRING:
                     texts += values
+        # Protobuf hands over a string that is not UTF-8 as bytes, which would fail anywhere later.
         if not all(isinstance(text, str) for text in texts):
             raise DecodeError("a name is not text")
+    return tensors
 
 
 def _read_file(path: Path, model: onnx.ModelProto) -> None:
     require_kind(path, ["onnx"], "an ONNX model")
     try:
         model.ParseFromString(path.read_bytes())
-        _check_text(model)
+        tensors = _checked_tensors(model)
     except DecodeError as error:
+        if "depth" in str(error).lower():
+            raise EdgeoptError(
+                f"{path} nests its subgraphs too deeply; export it with fewer inside each other."
+            ) from error
         raise EdgeoptError(f"{path} is truncated or corrupt; copy or export it again.") from error
-    try:
-        # This refuses absolute paths, links and paths that leave the folder.
-        external_data_helper.load_external_data_for_model(model, str(path.resolve().parent))
-    except (onnx.checker.ValidationError, OSError, TypeError, ValueError) as error:
-        raise EdgeoptError(
-            f"the external data of {path} must be whole, in a file inside the model's folder: "
-            + brief(error)
-        ) from error
+    load_external_data(list(filter(uses_external_data, tensors)), path)

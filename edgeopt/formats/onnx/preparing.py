@@ -11,11 +11,11 @@ import onnx
 from onnx import helper, inliner, numpy_helper, version_converter
 
 from edgeopt.errors import EdgeoptError, brief
+from edgeopt.formats.limits import MOST_NODES, BadModelError
 from edgeopt.formats.onnx.carried import BASE_OPSET, label, names_read, with_inner_nodes
 
 # Constants up to this size may be shapes, axes or scales, which shape inference needs to see.
 SMALL = 1024
-_MOST_NODES = 1_000_000
 _RESIZE_MODES_OPSET = 11
 
 
@@ -79,6 +79,8 @@ def _take_constants(graph: onnx.GraphProto) -> dict[str, np.ndarray]:
         if form == ("Constant", 1, ["value"]):
             node.attribute[0].t.name = node.output[0]
             constants[node.output[0]] = _array(node.attribute[0].t)
+        elif node.op_type == "Constant" and len(node.attribute) > 1:
+            raise EdgeoptError(f"{label(node)} has several values; export the model again.")
         else:
             others.append(node)
     inputs = [port for port in graph.input if port.name not in constants]
@@ -104,7 +106,7 @@ def _array(tensor: onnx.TensorProto) -> np.ndarray:
         ) from error
     # A lone NaN may be a marker for missing values.
     if array.dtype.kind == "f" and array.size > 1 and np.isnan(array.min()):
-        raise EdgeoptError(f"weights '{tensor.name}' hold NaN; export an earlier checkpoint.")
+        raise BadModelError(f"weights '{tensor.name}' hold NaN; use an earlier checkpoint.")
     return array
 
 
@@ -116,6 +118,8 @@ def _sort(graph: onnx.GraphProto) -> None:
             if name in producers:
                 raise EdgeoptError(f"tensor '{name}' is defined twice; export the model again.")
             producers[name] = index
+    if len({port.name for port in graph.output}) < len(graph.output):
+        raise EdgeoptError("the model lists an output twice; export it with each output once.")
     reads = [names_read(node) for node in nodes]
     for names in (*reads, [port.name for port in graph.output]):
         for name in names:
@@ -128,7 +132,7 @@ def _sort(graph: onnx.GraphProto) -> None:
         order = list(graphlib.TopologicalSorter(needs).static_order())
     except graphlib.CycleError as error:
         culprit = label(nodes[error.args[1][0]])
-        raise EdgeoptError(f"the graph has a cycle through {culprit}; export it again.") from error
+        raise BadModelError(f"the graph has a cycle through {culprit}; export it again.") from error
     del graph.node[:]
     graph.node.extend(nodes[index] for index in order if index >= 0)
 
@@ -147,9 +151,13 @@ def inlined(model: onnx.ModelProto) -> onnx.ModelProto:
         for key in graphlib.TopologicalSorter(calls).static_order():
             sizes[key] = sum(sizes[called] for called in calls.get(key, ())) or 1
     except graphlib.CycleError as error:
-        raise EdgeoptError("the model's functions call each other in a cycle.") from error
-    if sizes["", "", ""] > _MOST_NODES:
-        raise EdgeoptError(f"the model's functions unfold to over {_MOST_NODES:,} nodes.")
+        raise BadModelError(
+            "the model's functions call each other in a cycle; export it again."
+        ) from error
+    if sizes["", "", ""] > MOST_NODES:
+        raise BadModelError(
+            f"the model's functions unfold to over {MOST_NODES:,} nodes; export a smaller model."
+        )
     try:
         return inliner.inline_local_functions(model, convert_version=True)
     except Exception as error:  # its error classes share no narrower base

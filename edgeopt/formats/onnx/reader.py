@@ -9,7 +9,9 @@ import onnx
 from onnx import helper
 
 from edgeopt.errors import EdgeoptError
+from edgeopt.formats.limits import refuse_if_huge
 from edgeopt.formats.onnx import ports
+from edgeopt.formats.onnx.bodies import refuse_huge_bodies
 from edgeopt.formats.onnx.carried import (
     CarriedNode,
     OnnxOrigin,
@@ -36,6 +38,7 @@ def read_onnx(
     prepared: Prepared, input_shapes: InputShapes | None
 ) -> tuple[Graph, dict[str, Value]]:
     """The graph and, for each native node, the source's tensor that it stands on."""
+    refuse_huge_bodies(prepared.model)
     try:
         return _Reader(prepared).read(ports.input_values(prepared.inputs, input_shapes))
     except OnlyBatchOne:
@@ -47,6 +50,7 @@ class _Reader:
         self.model, self.declared_inputs = prepared.model, prepared.inputs
         self.opsets, self.inference = opsets_of(self.model), Inference(self.model)
         self.values = {name: Value.of_constant(name, a) for name, a in prepared.constants.items()}
+        self.stored = sum(array.size for array in prepared.constants.values())
         self.graph = Graph()
         self.operands: dict[Op, Value] = {}
         self.used = {port.name for port in self.model.graph.output}
@@ -71,10 +75,11 @@ class _Reader:
     def _read_node(self, node: onnx.NodeProto, reads: list[Value]) -> None:
         call = Call(node, [self.values[name] if name else None for name in node.input])
         self.values.update((value.name, value) for value in call.outputs)
+        call.refuse_huge_padding()
         self.inference.infer(call, reads)
         for value in call.outputs:
             value.refuse_if_huge()
-        evaluate(call, self.opsets)
+        evaluate(call, self.opsets, self.stored)
         if all(value.constant is not None for value in call.outputs):
             return
         try:
@@ -115,6 +120,7 @@ class _Reader:
             self.operands[op] = call.operand()
         if any(size is not None and size < 1 for size in tensor.shape):
             raise call.unusable("its input is smaller than its window; check --input-shape.")
+        refuse_if_huge(f"tensor '{output.name}'", tensor.shape)
         names = dict(enumerate(output.dims or ()))
         if len(reading.operands) == 1:
             # ONNX loses names that we know to be kept: the batch's, or all of them.

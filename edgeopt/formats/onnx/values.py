@@ -9,6 +9,7 @@ import onnx
 from onnx import helper
 
 from edgeopt.errors import EdgeoptError
+from edgeopt.formats.limits import not_finite, refuse_if_huge
 from edgeopt.formats.onnx.carried import label
 from edgeopt.graph.graph import Tensor
 from edgeopt.graph.maps import Shape
@@ -18,9 +19,6 @@ from edgeopt.graph.ops import Opaque
 Dim = int | str
 Dims = tuple[Dim, ...]
 BATCH = "batch"
-
-# More than any tensor of a model for a small device, and cheap for a bad file to declare.
-MOST_ELEMENTS = 1 << 28
 
 
 class Carry(Exception):
@@ -130,9 +128,8 @@ class Value:
         return self.producer if self.producer and self.producer.kind == op_type else None
 
     def refuse_if_huge(self) -> None:
-        if fixed_count(self.shape) > MOST_ELEMENTS:
-            shown = "x".join(str(size or "?") for size in self.shape)
-            raise EdgeoptError(f"tensor '{self.name}' is {shown}, too large to run and verify.")
+        """Any axis may be the first here, so even a fixed batch counts as one sample."""
+        refuse_if_huge(f"tensor '{self.name}'", self.shape, batched=False)
 
 
 class Call:
@@ -205,9 +202,7 @@ class Call:
         array = self.constant(index, default)
         require(array.size)
         if not np.isfinite([array.min(), array.max()]).all():
-            raise EdgeoptError(
-                f"{label(self.node)} has NaN or infinite weights; export an earlier checkpoint."
-            )
+            raise not_finite(label(self.node))
         return array
 
     def axis(self, axis: int) -> int:
@@ -215,6 +210,13 @@ class Call:
         rank = self.operand().rank
         require(-rank < axis < rank and axis)
         return axis % rank
+
+    def refuse_huge_padding(self) -> None:
+        """Padding takes memory even where a long stride keeps the output small."""
+        pads = self._attributes["pads"].ints if "pads" in self._attributes else ()
+        half = len(pads) // 2
+        extent = (max(a + b, 1) for a, b in zip(pads[:half], pads[half:], strict=False))
+        refuse_if_huge(f"the padding of {label(self.node)}", tuple(extent), batched=False)
 
     def unusable(self, why: str) -> EdgeoptError:
         return EdgeoptError(f"{label(self.node)} cannot run: {why}")

@@ -1,5 +1,6 @@
 """Opening Keras files: the formats, bad files, trust and custom objects."""
 
+import io
 import json
 import subprocess
 import sys
@@ -33,11 +34,13 @@ def model_of(*layers):
     return keras.Sequential([keras.Input(X.shape[1:]), *layers])
 
 
-def write_archive(path, config, weights=b""):
+def write_archive(path, config):
+    weights = io.BytesIO()
+    h5py.File(weights, "w").close()
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("config.json", config)
         archive.writestr("metadata.json", '{"keras_version": "3.0.0"}')
-        archive.writestr("model.weights.h5", weights)
+        archive.writestr("model.weights.h5", weights.getvalue())
 
 
 @pytest.mark.parametrize(
@@ -91,7 +94,15 @@ def test_bad_files_get_their_message_before_keras_is_imported(tmp_path):
     (tmp_path / "bare" / "saved_model.pb").write_bytes(b"\x08\x01")
     deep = '{"class_name": "Sequential", "config": ' + "[" * 300 + "]" * 300 + "}"
     write_archive(case("deep.keras", "levels deep"), deep)
-    write_archive(case("bomb.keras", "unpacks to"), "{}", bytes(80 << 20))
+    write_archive(case("deeper.keras", "levels deep"), "[" * 100_000 + "]" * 100_000)
+    with zipfile.ZipFile(case("bomb.keras", "unpacks to"), "w") as archive:
+        archive.writestr("config.json", "{}")
+        archive.getinfo("config.json").file_size = 2 << 30
+    doubling = {"class_name": "ReLU"}
+    for _ in range(30):
+        inner = {**doubling, "inbound_nodes": [{}, {}]}
+        doubling = {"class_name": "Functional", "config": {"layers": [inner]}}
+    write_archive(case("doubling.keras", "unfolds to over"), json.dumps(doubling))
     write_archive(case("list.keras", "describes no model"), "[]")
     inner = model_of(keras.layers.Lambda(lambda x: x + 1, name="plus"))
     for name in ("lambda.keras", "lambda.h5"):

@@ -30,7 +30,7 @@ BAD = {
     "nothing defines tensor 'a'": model("y = Relu(a)"),
     "'y' is defined twice": model("y = Relu(x) y = Tanh(x)"),
     "'w' hold NaN": model(DENSE, w=np.full((4, 3), np.nan)),
-    "MatMul 'y' has NaN or infinite": model(DENSE, w=np.full((4, 3), np.inf)),
+    "MatMul 'y' holds NaN or infinite": model(DENSE, w=np.full((4, 3), np.inf)),
     "MatMul 'y' cannot run": model(DENSE, w=(5, 3)),
     "Mystery 'y' cannot run": model("y = local.Mystery(x)"),
     "'w' does not hold": declaring_more_than_it_holds(),
@@ -49,6 +49,8 @@ BAD = {
     "'y' is not a tensor": model(
         "y = SequenceConstruct(x)", ports="(float[N,4] x) => (seq(float[N,4]) y)"
     ),
+    "lists an output twice": model("y = Relu(x)", ports="(float[N,4] x) => (float[] y, float[] y)"),
+    "Constant 'c' has several": model("c = Constant<value_float=1.0, value_int=2>() y = Add(x, c)"),
     "in a cycle": model("y = local.F0(x)", functions=functions(1, lambda _: "u = local.F0(v)")),
     "unfold to over": model(
         "y = local.F0(x)",
@@ -88,18 +90,3 @@ def test_external_data_must_be_whole_and_beside_the_model(place, tmp_path):
         OnnxSource(folder / "model.onnx")
     with pytest.raises(EdgeoptError, match="pass its path"):
         OnnxSource(source)
-
-
-@pytest.mark.parametrize("name", ["branches", "conv_view_opset10", "decoder_dynamo", "lstm"])
-def test_a_damaged_file_is_read_or_refused(name, tmp_path):
-    whole, path = np.fromfile(FIXTURES / f"{name}.onnx", np.uint8), tmp_path / "damaged.onnx"
-    generator, refused = np.random.default_rng(0), 0
-    for _ in range(60):
-        damaged = whole.copy()
-        damaged[generator.integers(len(whole))] ^= 1 << generator.integers(8, dtype=np.uint8)
-        damaged.tofile(path)
-        try:
-            OnnxSource(path)
-        except EdgeoptError:
-            refused += 1
-    assert 0 < refused < 60

@@ -11,7 +11,6 @@ import h5py
 import keras
 
 from edgeopt.errors import EdgeoptError
-from edgeopt.formats.keras.legacy.hdf5_weights import local
 from edgeopt.formats.keras.legacy.parts import Part, assign, mismatch, saved_variables
 from edgeopt.formats.keras.legacy.stored import WEIGHTS_MEMBER, Stored
 
@@ -56,7 +55,7 @@ def _tree(file: h5py.File) -> Tree:
             tree = root
             for group in groups:
                 tree = tree.setdefault(group, {})
-            tree[name] = local(item, file)
+            tree[name] = item
 
     file.visititems(add)
     return root

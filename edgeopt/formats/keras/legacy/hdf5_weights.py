@@ -7,7 +7,6 @@ from typing import Any
 
 import h5py
 
-from edgeopt.errors import EdgeoptError
 from edgeopt.formats.keras.legacy.parts import (
     NamedWeight,
     Part,
@@ -24,18 +23,11 @@ def fill(model: Part, path: Path) -> None:
         parts = {part.name: part for part in model.children or ()}
         for name in _names(root, "layer_names"):
             group = root[name]
-            weights = [(key, local(group[key], file)) for key in _names(group, "weight_names")]
+            weights = [(key, group[key]) for key in _names(group, "weight_names")]
             if name in parts:
                 _fill_layer(parts[name], weights)
             elif weights and not model.pruned:
                 raise mismatch(model, f"the file has more, for '{name}'")
-
-
-def local(dataset: h5py.Dataset, file: h5py.File) -> h5py.Dataset:
-    """HDF5 can point into other files; a model has no reason to."""
-    if dataset.id.fileno != file.id.fileno or dataset.external or dataset.is_virtual:
-        raise EdgeoptError(f"weight {dataset.name} lies in another file; save the model again.")
-    return dataset
 
 
 def _names(group: h5py.Group, key: str) -> list[str]:

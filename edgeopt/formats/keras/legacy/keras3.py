@@ -3,6 +3,7 @@
 import json
 import shutil
 import tempfile
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +13,22 @@ import keras
 from edgeopt.formats.keras.legacy import layers  # noqa: F401  (files that we wrote name these)
 from edgeopt.formats.keras.legacy.custom import is_keras, unknown_object
 from edgeopt.formats.keras.legacy.stored import Stored
+from edgeopt.formats.keras.legacy.wiring import CallKey, in_order
 
 
 def load(stored: Stored, custom: dict[str, Any], trust: bool) -> keras.Model:
     _require_known(stored, custom)
+    _refuse_cycles(stored)
     path = stored.source.resolve()
     suffix = ".h5" if stored.container == "hdf5" else ".keras"
     patched = stored.container == "hdf5" and _protect_axes(stored)
     with tempfile.TemporaryDirectory() as scratch:
-        if path.is_file() and (patched or path.suffix != suffix):  # Keras goes by the suffix
+        if stored.container == "archive" and _is_compressed(path):
+            # Keras takes compressed zeros for a zip bomb; `check_archive` has judged that already.
+            with zipfile.ZipFile(path) as archive:
+                archive.extractall(scratch)
+            path = Path(scratch)
+        elif path.is_file() and (patched or path.suffix != suffix):  # Keras goes by the suffix
             path = shutil.copyfile(path, Path(scratch, "model" + suffix))
         if patched:
             with h5py.File(path, "r+") as file:
@@ -31,6 +39,33 @@ def load(stored: Stored, custom: dict[str, Any], trust: bool) -> keras.Model:
         if isinstance(layer, keras.layers.Normalization):
             layer.finalize_state()
     return model
+
+
+def _is_compressed(path: Path) -> bool:
+    if path.is_dir():
+        return False
+    with zipfile.ZipFile(path) as archive:
+        return any(member.compress_type != zipfile.ZIP_STORED for member in archive.infolist())
+
+
+def _refuse_cycles(stored: Stored) -> None:
+    """Older releases of Keras 3 wait for ever on one. Any call needs its layer's first."""
+    for entry, _ in stored.entries():
+        match entry:
+            case {"layers": [*inner], "input_layers": _, "output_layers": _}:
+                calls = {(each["name"], 0): each.get("inbound_nodes", [])[:1] for each in inner}
+                in_order({key: _first_calls_in(call) for key, call in calls.items()})
+
+
+def _first_calls_in(arguments: Any) -> list[CallKey]:
+    match arguments:
+        case {"keras_history": [name, *_]}:
+            return [(name, 0)]
+        case dict():
+            return _first_calls_in(list(arguments.values()))
+        case list():
+            return [key for item in arguments for key in _first_calls_in(item)]
+    return []
 
 
 def _require_known(stored: Stored, custom: dict[str, Any]) -> None:

@@ -11,13 +11,15 @@ from typing import Any, Literal
 import h5py
 from google.protobuf import empty_pb2, unknown_fields
 
+from edgeopt.archives import check_archive
 from edgeopt.errors import EdgeoptError, brief
 from edgeopt.files import require_kind
+from edgeopt.formats.keras.legacy.hdf5_layout import checked_value_count
+from edgeopt.formats.limits import MOST_NODES
 
 WEIGHTS_MEMBER = "model.weights.h5"
 MAX_CONFIG_BYTES = 64 << 20  # about 50,000 layers
 MAX_CONFIG_DEPTH = 200  # about 60 models inside each other
-_MAX_UNPACKING_RATIO = 100
 
 _WANTED = "a Keras model (.keras, .h5 or a SavedModel folder)"
 
@@ -29,6 +31,7 @@ class Stored:
     config: dict[str, Any]
     version: str  # of the Keras that wrote it
     size: float  # in bytes
+    values: int = 0  # in its HDF5 datasets, which may be compressed
     backend: str = "tensorflow"
 
     @property
@@ -41,10 +44,7 @@ class Stored:
         while pending:
             value, owner, depth = pending.pop()
             if depth > MAX_CONFIG_DEPTH:
-                raise EdgeoptError(
-                    f"{self.label} nests more than {MAX_CONFIG_DEPTH} levels deep; "
-                    "save it with fewer models inside each other."
-                )
+                raise _too_deep(self.label)
             if isinstance(value, dict):
                 if isinstance(value.get("config"), dict):
                     owner = str(value["config"].get("name", owner))
@@ -64,6 +64,8 @@ def describe_file(path: Path) -> Stored:
             raise ValueError("its config describes no model")
     except EdgeoptError:
         raise
+    except RecursionError as error:
+        raise _too_deep(path) from error
     except Exception as error:
         raise EdgeoptError(
             f"{path} is truncated or damaged ({brief(error, 120)}); copy or download it again."
@@ -72,7 +74,33 @@ def describe_file(path: Path) -> Stored:
         raise EdgeoptError(f"{path} is from Keras 1; open it in Keras 2 and save it again.")
     for _ in stored.entries():  # checks the depth
         pass
+    if _unfolded_calls(stored.config) > MOST_NODES:
+        raise EdgeoptError(
+            f"{path} unfolds to over {MOST_NODES:,} calls of layers; save a smaller model."
+        )
     return stored
+
+
+def _too_deep(label: object) -> EdgeoptError:
+    return EdgeoptError(
+        f"{label} nests more than {MAX_CONFIG_DEPTH} levels deep; "
+        "save it with fewer models inside each other."
+    )
+
+
+def _unfolded_calls(entry: Any) -> int:
+    """A model that is called twice at each level of nesting doubles the count each time."""
+    match entry:
+        case {"config": {"layers": [*inner]} | [*inner]}:
+            each = sum(map(_unfolded_calls, inner))
+        case {"config": {"layer": inner}}:
+            each = _unfolded_calls(inner)
+        case _:
+            each = 1
+    match entry:
+        case {"inbound_nodes": [_, *more]}:
+            return each * (1 + len(more))
+    return each
 
 
 def describe_tf_keras(model: Any) -> Stored:
@@ -91,6 +119,7 @@ def text(value: Any) -> str:
 
 
 def _describe_hdf5(path: Path) -> Stored:
+    values = checked_value_count(path, path)
     with h5py.File(path, "r") as file:
         if "model_config" not in file.attrs:
             if {"layer_names", "layer_names0"} & set(file.attrs) or {"vars", "layers"} & set(file):
@@ -103,27 +132,23 @@ def _describe_hdf5(path: Path) -> Stored:
         version = text(file.attrs.get("keras_version", weights.get("keras_version", "1.0")))
         backend = text(file.attrs.get("backend", "tensorflow"))
         config = _parse(path, file.attrs["model_config"])
-    return Stored(path, "hdf5", config, version, path.stat().st_size, backend)
+    return Stored(path, "hdf5", config, version, path.stat().st_size, values, backend)
 
 
 def _describe_zip(path: Path) -> Stored:
-    size = path.stat().st_size
+    check_archive(path)
     with zipfile.ZipFile(path) as archive:
         if "config.json" not in archive.namelist():
             raise EdgeoptError(
                 f"{path} is a zip archive with no model in it, such as .npz data; "
                 f"expected {_WANTED}."
             )
-        unpacked = sum(member.file_size for member in archive.infolist())
-        if unpacked > MAX_CONFIG_BYTES + _MAX_UNPACKING_RATIO * size:
-            raise EdgeoptError(
-                f"{path} unpacks to {unpacked >> 20} MB, far more than a model of its size can; "
-                "save it again from Keras."
-            )
-        return _describe_archive(path, zipfile.Path(archive), size)
+        return _describe_archive(path, zipfile.Path(archive), path)
 
 
-def _describe_archive(path: Path, root: Path | zipfile.Path, size: int) -> Stored:
+def _describe_archive(path: Path, root: Path | zipfile.Path, container: Path) -> Stored:
+    """`container` is the file on disk that holds the weights."""
+
     def member(name: str) -> Any:
         with (root / name).open("rb") as file:
             return _parse(path, file.read(MAX_CONFIG_BYTES + 1))
@@ -131,12 +156,16 @@ def _describe_archive(path: Path, root: Path | zipfile.Path, size: int) -> Store
     if not (root / WEIGHTS_MEMBER).exists():
         raise ValueError(f"it has no {WEIGHTS_MEMBER}")
     version = str(member("metadata.json")["keras_version"])
-    return Stored(path, "archive", member("config.json"), version, size)
+    config = member("config.json")
+    # Seeking in a zip member starts again from its beginning, and HDF5 seeks all the time.
+    weights = container if root is path else (root / WEIGHTS_MEMBER).read_bytes()
+    values = checked_value_count(weights, container)
+    return Stored(path, "archive", config, version, container.stat().st_size, values)
 
 
 def _describe_folder(path: Path) -> Stored:
     if (path / WEIGHTS_MEMBER).is_file():  # what model.save(zipped=False) writes
-        return _describe_archive(path, path, (path / WEIGHTS_MEMBER).stat().st_size)
+        return _describe_archive(path, path, path / WEIGHTS_MEMBER)
     if not (path / "saved_model.pb").is_file():
         raise EdgeoptError(f"{path} is a folder with no saved_model.pb in it; expected {_WANTED}.")
     if (path / "keras_metadata.pb").is_file():

@@ -103,8 +103,12 @@ def _needed_in_order(ends: list[CallKey], sources: dict[CallKey, list[CallKey]])
         if key not in needed:
             needed[key] = sources[key]
             pending += sources[key]
+    return in_order(needed)
+
+
+def in_order(sources: dict[CallKey, list[CallKey]]) -> list[CallKey]:
     try:
-        return list(TopologicalSorter(needed).static_order())
+        return list(TopologicalSorter(sources).static_order())
     except CycleError as error:
         name = error.args[1][0][0]
         raise EdgeoptError(f"layer '{name}' is part of a cycle; save the model again.") from error

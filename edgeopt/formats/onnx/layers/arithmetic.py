@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from edgeopt.formats.limits import bad_variance
+from edgeopt.formats.onnx.carried import label
 from edgeopt.formats.onnx.layers.reading import Reading, reads
 from edgeopt.formats.onnx.values import Call, Value, require
 from edgeopt.graph.maps import Map, along, constant, fits
@@ -27,7 +29,7 @@ def _batch_norm(call: Call) -> Reading:
     variance = variance + call.attribute("epsilon", 1e-5)
     call.ignore("momentum")
     if not variance.min() > 0:
-        raise call.unusable("its variance plus epsilon is not positive, which gives NaN.")
+        raise bad_variance(label(call.node))
     op = Affine.standardising("batch_norm", mean, np.sqrt(variance), gamma, beta)
     return Reading([source], [op])
 

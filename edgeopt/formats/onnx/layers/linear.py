@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from edgeopt.formats.limits import MOST_ELEMENTS
 from edgeopt.formats.onnx.layers.reading import (
     Reading,
     channels_last,
@@ -12,7 +13,7 @@ from edgeopt.formats.onnx.layers.reading import (
     reads,
     sliding_window,
 )
-from edgeopt.formats.onnx.values import MOST_ELEMENTS, Call, require
+from edgeopt.formats.onnx.values import Call, require
 from edgeopt.graph.maps import Map, fits
 from edgeopt.graph.ops import Add, Conv, ConvTranspose, Dense, Weights
 from edgeopt.graph.window import Pads, Window
