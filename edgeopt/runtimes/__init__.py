@@ -1,4 +1,4 @@
-"""An exported file as a callable. Runs on boards too, with Python 3.9 and NumPy."""
+"""An exported file as a callable. The TFLite and ONNX runners also run on boards, on Python 3.9."""
 
 import os
 

@@ -14,10 +14,18 @@ from edgeopt.benchmarking.devices.remote import RemoteDevice
 from edgeopt.benchmarking.protocol import Point
 from edgeopt.errors import brief
 
+# pyproject.toml has ruff hold these to Python 3.9.
 _MODULES = (
-    *("__init__.py", "errors.py", "files.py", "runtimes/*.py"),
+    *("__init__.py", "errors.py"),
+    *(f"runtimes/{name}.py" for name in ("__init__", "base", "ops", "timer")),
+    *(f"runtimes/{name}.py" for name in ("litert", "litert_ops", "ort")),
     *("benchmarking/__init__.py", "benchmarking/protocol.py", "benchmarking/worker.py"),
 )
+# The host has told each file's kind already, so the board needs no code for that.
+_OPENERS = {
+    "tflite": "edgeopt.runtimes.litert:LiteRTRunner",
+    "onnx": "edgeopt.runtimes.ort:OrtRunner",
+}
 _PACKAGES = {"tflite": "ai-edge-litert or tflite-runtime", "onnx": "onnxruntime"}
 
 
@@ -26,8 +34,8 @@ def worker_archive() -> bytes:
     root, content = Path(__file__).parents[2], BytesIO()
     with ZipFile(content, "w", strict_timestamps=False) as archive:
         archive.writestr("__main__.py", "from edgeopt.benchmarking.worker import main\nmain()\n")
-        for path in (path for pattern in _MODULES for path in root.glob(pattern)):
-            archive.write(path, Path("edgeopt", path.relative_to(root)))
+        for module in _MODULES:
+            archive.write(root / module, f"edgeopt/{module}")
     return content.getvalue()
 
 
@@ -64,6 +72,7 @@ class WorkerEngine:
             jobs.order_for(model, "")
             | {
                 "path": self._device.send(model.path, f".{model.format}"),
+                "opener": _OPENERS[model.format],
                 "feeds": self._device.send(model.feeds_file, ".npz"),
             }
             | ({"optimised": f"optimised{at}.onnx"} if model.format == "onnx" else {})
