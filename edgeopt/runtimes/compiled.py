@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import _ctypes
 import ctypes
-import json
 import os
-import re
 import sysconfig
 import tempfile
 import weakref
@@ -20,30 +18,13 @@ import numpy as np
 from edgeopt.errors import EdgeoptError
 from edgeopt.files import sha256
 from edgeopt.runtimes.base import Feed, Runner, Spec
+from edgeopt.runtimes.c_header import describe
 from edgeopt.runtimes.compiler import build_library, compiler, native_macros
 from edgeopt.runtimes.ops import Executed
 from edgeopt.runtimes.timer import NativeTimer, Timer
 
-NEWEST_HEADER = 1
 _SUFFIX = sysconfig.get_config_var("SHLIB_SUFFIX") or ".dll"
 _POINTER, _SIZE = ctypes.c_void_p, ctypes.c_size_t
-
-
-def describe(path: Path) -> dict[str, Any]:
-    """What the header beside a generated file says about it."""
-    source, header = path.with_suffix(".c"), path.with_suffix(".h")
-    for each in source, header:
-        if not each.is_file():
-            raise EdgeoptError(f"{each} does not exist; a C export is a .c and a .h together.")
-    found = re.search(rb"For edgeopt\.load: (\{.*\}) \*/", header.read_bytes())
-    if not found:
-        raise EdgeoptError(f"{header} is truncated, or not from `edgeopt fuse-export --format c`.")
-    description = json.loads(found[1])
-    if description["version"] > NEWEST_HEADER:
-        raise EdgeoptError(f"{header} is from a newer edgeopt; upgrade to load it.")
-    if not re.fullmatch(r"\w+", description["prefix"], re.ASCII):
-        raise EdgeoptError(f"{header} is damaged; export it again.")
-    return description
 
 
 def library_of(path: Path) -> bytes:

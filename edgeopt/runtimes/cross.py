@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edgeopt.runtimes.compiled import describe, write_sources
+from edgeopt.runtimes.c_header import describe
+from edgeopt.runtimes.compiled import write_sources
 from edgeopt.runtimes.compiler import ZIG, run_compiler
 
 _OLDEST_ARM = "arm1176jzf_s"  # a Raspberry Pi Zero's
