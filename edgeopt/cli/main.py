@@ -10,6 +10,7 @@ from edgeopt.cli.diagnose import diagnose
 from edgeopt.cli.export import fuse_export, inspect
 from edgeopt.cli.study import study
 from edgeopt.cli.train import train
+from edgeopt.startup import prefer_lean_keras
 
 
 @click.group(
@@ -19,3 +20,4 @@ from edgeopt.cli.train import train
 @click.version_option(package_name="edgeopt")
 def main() -> None:
     """Train small networks, fold their BatchNorm, export verified files and measure latency."""
+    prefer_lean_keras()

@@ -14,6 +14,7 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from edgeopt.errors import EdgeoptError, UsageError, brief
+from edgeopt.startup import prefer_lean_keras
 
 Result = TypeVar("Result")
 
@@ -95,6 +96,7 @@ def _serve(parent: int) -> None:
                 time.sleep(0.5)
         os._exit(1)
 
+    prefer_lean_keras()
     os.dup2(2, 1)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the study stops its workers itself
     threading.Thread(target=watch, daemon=True).start()
