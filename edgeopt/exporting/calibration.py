@@ -50,7 +50,11 @@ def measure(
 ) -> tuple[dict[Tensor, Range], dict[Tensor, np.ndarray]]:
     """The range to give each float tensor, and the mean of each of its channels."""
     tensors = [*graph.inputs.values(), *(tensor for node in graph for tensor in node.outputs)]
-    records = {t: _Record(len(samples[0])) for t in tensors if t.dtype == "float32" and t.rank}
+    records = {
+        t: _Record(len(samples[0]), _is_logits(graph, t))
+        for t in tensors
+        if t.dtype == "float32" and t.rank
+    }
     for arrays in observe(graph, list(records), samples, scratch):
         for record, values in zip(records.values(), arrays, strict=True):
             record.add(values)
@@ -61,9 +65,14 @@ def measure(
     return ranges, {tensor: record.total / record.rows for tensor, record in records.items()}
 
 
+def _is_logits(graph: Graph, tensor: Tensor) -> bool:
+    reader = graph.only_reader(tensor)
+    return bool(reader and isinstance(reader.op, Softmax) and reader.op.axis == tensor.rank - 1)
+
+
 class _Record:
-    def __init__(self, samples: int) -> None:
-        self.lowest_winner = math.inf
+    def __init__(self, samples: int, logits: bool) -> None:
+        self.logits, self.lowest_winner = logits, math.inf
         self.lows: list[float] = []
         self.highs: list[float] = []
         self.total, self.rows = np.zeros(1), 0
@@ -74,7 +83,8 @@ class _Record:
         rows = values.reshape(-1, values.shape[-1] if values.ndim > 1 else 1)
         self.lows += values.reshape(len(values), -1).min(axis=1).tolist()
         self.highs += values.reshape(len(values), -1).max(axis=1).tolist()
-        self.lowest_winner = min(self.lowest_winner, rows.max(axis=1).min())
+        if self.logits:
+            self.lowest_winner = min(self.lowest_winner, rows.max(axis=1).min())
         self.total, self.rows = self.total + rows.sum(axis=0, dtype=float), self.rows + len(rows)
         count = math.ceil(self._share * len(values))
         picks = np.random.default_rng(self.rows).integers(values.size, size=count)
@@ -95,7 +105,7 @@ def _range(graph: Graph, tensor: Tensor, record: _Record, near_output: bool) -> 
             op.bounds if op.function == "clip" else _BOUNDS.get(op.function, (low, high))
         )
         low, high = max(low, floor), min(high, ceiling)
-    if reader and isinstance(reader.op, Softmax) and reader.op.axis == tensor.rank - 1:
+    if record.logits:
         return max(low, float(record.lowest_winner) - _LOSING_MARGIN), high
     if reader and isinstance(reader.op, Activation):
         floor, ceiling = _SATURATION.get(reader.op.function, (-math.inf, math.inf))
@@ -109,10 +119,12 @@ def _range(graph: Graph, tensor: Tensor, record: _Record, near_output: bool) -> 
 def _least_error(values: np.ndarray, low: float, high: float) -> Range:
     """Clips rare outliers where that loses less than the coarser steps would."""
 
+    nonzero = np.count_nonzero(values)
+    outer = values[(values < low * _SHRINKS[-1]) | (values > high * _SHRINKS[-1])]
+
     def error(extent: Range) -> float:
         step = Grid.covering(*extent).scale
-        clipped = values - np.clip(values, *extent)
-        return float(clipped @ clipped) + np.count_nonzero(values) * step**2 / 12
+        return float(np.square(outer - np.clip(outer, *extent)).sum()) + nonzero * step**2 / 12
 
     _, high = min(((low, high * shrink) for shrink in _SHRINKS), key=error)
     return min(((low * shrink, high) for shrink in _SHRINKS), key=error)

@@ -36,15 +36,15 @@ class ExactExport:
         self.samples = len(verifier.samples[0])
 
     def write(self, target: Target, path: Path) -> Verdict:
-        def written(graph: Graph, where: Path) -> Runner:
-            target.write(graph, where)
-            return target.open(where)
-
         taps = []
-        if self.verifier.taps:
-            with staging(path.parent) as scratch:
-                taps = self.verifier.run(written(self.tapped, scratch / path.name))
-        runner = written(self.graph, path)
+        with staging(path.parent) as scratch:
+            graphs = {scratch / path.name: self.tapped} if self.verifier.taps else {}
+            for where, graph in (graphs | {path: self.graph}).items():
+                target.write(graph, where)
+            target.build([*graphs, path])
+            for twin in graphs:
+                taps = self.verifier.run(target.open(twin))
+        runner = target.open(path)
         actual = self.verifier.run(runner) + taps[len(runner.outputs) :]
         notes = target.notes(runner)
         del runner  # the check may need the room for a float64 run

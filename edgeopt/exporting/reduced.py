@@ -17,6 +17,7 @@ from edgeopt.exporting.port_choice import port_scales, scale_ports
 from edgeopt.exporting.samples import affordable, choose_samples, input_specs, run_all
 from edgeopt.exporting.targets.base import Settings, Target, carried_from
 from edgeopt.exporting.targets.onnx import OnnxTarget
+from edgeopt.exporting.verification import Verifier
 from edgeopt.graph.graph import Graph, Node
 from edgeopt.graph.grids import PortScale
 from edgeopt.graph.ops import Elementwise, Linear, Softmax
@@ -69,9 +70,9 @@ class ReducedExport:
                 "--keep-float nor --io int8."
             )
         self._kept(self.graph)
-        self._split = self._split_of(data)
+        self._split, before = self._samples_for(data, exact.verifier)
         self.samples = len(self._split.held_out[0])
-        self._gates = self._gates_for(self._split)
+        self._gates = self._gates_for(self._split, before)
         if self._stock:
             return
         # The fold itself is held to the float32 tolerance, so that no fault hides in the rounding.
@@ -81,18 +82,20 @@ class ReducedExport:
         if reduction.precision == "int8":
             self._calibrate()
 
-    def _split_of(self, data: Any) -> Split:
+    def _samples_for(self, data: Any, verifier: Verifier) -> tuple[Split, list[np.ndarray]]:
+        """Also gives the source's outputs for the held-out ones."""
         graph = self.graph
         if data is None:
-            return Split([], choose_samples(graph, None), None, None)
+            seeded = Split([], verifier.samples, None, None)
+            return seeded, verifier.source_values[: len(graph.outputs)]
         calibrating = affordable(graph, _MOST_CALIBRATING) * (self.reduction.precision == "int8")
-        return split_data(data, input_specs(graph), calibrating, affordable(graph, _MOST_JUDGING))
+        split = split_data(data, input_specs(graph), calibrating, affordable(graph, _MOST_JUDGING))
+        return split, run_all(graph, split.held_out, self._source.open([]), bulk=True)
 
-    def _gates_for(self, split: Split) -> list[Gate]:
+    def _gates_for(self, split: Split, before: list[np.ndarray]) -> list[Gate]:
         """Labels go with the first output."""
         graph = self._source.graph
         gates: list[Gate] = []
-        before = run_all(graph, split.held_out, self._source.open([]))
         for (name, tensor), values in zip(graph.outputs.items(), before, strict=True):
             op = tensor.producer and tensor.producer.op
             softmax = isinstance(op, Softmax) and op.axis == tensor.rank - 1

@@ -19,6 +19,7 @@ from edgeopt.runtimes.base import Spec
 _MOST, _FEWEST = 256, 6
 # How many values, over all layers, the samples may take in all, and in one call.
 _VALUES_IN_ALL, _VALUES_AT_ONCE = 2**25, 2**22
+_VALUES_IN_A_TENSOR = 2**23
 _VALUES_TO_JUDGE, _FEWEST_TO_JUDGE = 2**30, 200
 _LARGEST_SAMPLE = 2**28
 # Divisible by 32, as U-Nets and detectors need, and larger than usual kernels.
@@ -29,14 +30,18 @@ def _values(shape: Shape) -> int:
     return math.prod(size or _FREE_SIZE for size in shape[1:])
 
 
-def _footprint(graph: Graph) -> int:
+def _sizes(graph: Graph) -> list[int]:
     tensors = [*graph.inputs.values(), *(tensor for node in graph for tensor in node.outputs)]
     sizes = [_values(tensor.shape) for tensor in tensors]
     if max(sizes) > _LARGEST_SAMPLE:
         raise EdgeoptError(
             f"one sample makes a tensor of {max(sizes):,} values; the limit is {_LARGEST_SAMPLE:,}."
         )
-    return sum(sizes)
+    return sizes
+
+
+def _footprint(graph: Graph) -> int:
+    return sum(_sizes(graph))
 
 
 def affordable(graph: Graph, most: int) -> int:
@@ -48,15 +53,25 @@ def input_specs(graph: Graph) -> list[Spec]:
     return [Spec(name, t.shape, np.dtype(t.dtype)) for name, t in graph.inputs.items()]
 
 
-def in_steps(graph: Graph, samples: Sequence[np.ndarray], run: Run) -> Iterator[list[np.ndarray]]:
-    """The first call takes one sample, as a device would; the others take batches."""
+def in_steps(
+    graph: Graph, samples: Sequence[np.ndarray], run: Run, *, bulk: bool = False
+) -> Iterator[list[np.ndarray]]:
+    """The first call takes one sample, as a device would; the others take batches.
+
+    `bulk` makes those as large as they can be for a `run` that lets go of tensors once read.
+    """
     fixed, count = next(iter(graph.inputs.values())).shape[0], len(samples[0])
-    step = fixed or max(_VALUES_AT_ONCE // _footprint(graph), 1)
+    step = (
+        _VALUES_IN_A_TENSOR // max(_sizes(graph)) if bulk else _VALUES_AT_ONCE // _footprint(graph)
+    )
+    step = fixed or max(step, 1)
     for start, stop in pairwise([0, *range(fixed or 1, count, step), count]):
         yield run([array[start:stop] for array in samples])
 
 
-def run_all(graph: Graph, samples: Sequence[np.ndarray], run: Run) -> list[np.ndarray]:
+def run_all(
+    graph: Graph, samples: Sequence[np.ndarray], run: Run, *, bulk: bool = False
+) -> list[np.ndarray]:
     """Each output over all samples. One that has no batch axis first comes flat."""
 
     def join(parts: tuple[np.ndarray, ...]) -> np.ndarray:
@@ -64,7 +79,7 @@ def run_all(graph: Graph, samples: Sequence[np.ndarray], run: Run) -> list[np.nd
             return np.concatenate([np.ravel(part) for part in parts])
         return np.concatenate(parts)
 
-    return [join(parts) for parts in zip(*in_steps(graph, samples, run), strict=True)]
+    return [join(parts) for parts in zip(*in_steps(graph, samples, run, bulk=bulk), strict=True)]
 
 
 def choose_samples(graph: Graph, data: Any) -> list[np.ndarray]:

@@ -56,8 +56,8 @@ class Verifier:
             or bool(t.producer and isinstance(t.producer.op, Opaque))
             for t in compared
         ]
-        self._source_values = self._run_all(source.open(self.taps))
-        for label, values in zip(self._labels, self._source_values, strict=True):
+        self.source_values = self._run_all(source.open(self.taps))
+        for label, values in zip(self._labels, self.source_values, strict=True):
             if not np.isfinite(values).all():
                 advice = "give --data with real inputs" if data is None else "check it and the data"
                 raise EdgeoptError(
@@ -82,7 +82,7 @@ class Verifier:
     def check(self, what: str, actual: list[np.ndarray]) -> Agreement:
         """Raises `VerificationError` unless the outputs, and the taps after them, all agree."""
         outputs = len(self.source.graph.outputs)
-        for label, ours, theirs in zip(self._labels, actual, self._source_values, strict=True):
+        for label, ours, theirs in zip(self._labels, actual, self.source_values, strict=True):
             if ours.shape != theirs.shape:
                 raise VerificationError(
                     f"{what} was not written: {label} has shape {ours.shape}, not {theirs.shape}."
@@ -124,7 +124,7 @@ class Verifier:
 
     @cached_property
     def _in_float32(self) -> list[Expectation]:
-        pairs = zip(self._source_values, self._squashed, strict=True)
+        pairs = zip(self.source_values, self._squashed, strict=True)
         return [Expectation.of(values, squashed=squashed) for values, squashed in pairs]
 
     @cached_property
@@ -134,7 +134,7 @@ class Verifier:
             precise = self._run_all(self.source.open(self.taps, precise=True))
         except EdgeoptError:  # the framework lacks a float64 kernel, so the float32 verdict stands
             return None
-        triples = zip(self._source_values, self._squashed, precise, strict=True)
+        triples = zip(self.source_values, self._squashed, precise, strict=True)
         expected = [Expectation.of(v, squashed=squashed, precise=p) for v, squashed, p in triples]
         # A probability is as noisy as its logits, though only the few unsaturated ones show it.
         graph = self.source.graph

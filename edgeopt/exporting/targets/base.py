@@ -62,6 +62,9 @@ class Target(ABC):
         )
         return [str(node) for node in floats if not isinstance(node.op, ops.Reshape)]
 
+    def build(self, paths: Sequence[Path]) -> None:  # noqa: B027
+        """Does the slow part of opening these files, for all of them at once."""
+
     def open(self, path: Path) -> Runner:
         return load(path)
 

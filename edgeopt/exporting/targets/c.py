@@ -1,5 +1,7 @@
 """C as a target."""
 
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from edgeopt.errors import UnsupportedError
@@ -15,7 +17,8 @@ from edgeopt.passes.direct import make_direct, with_private_integers
 from edgeopt.passes.layout import lay_out
 from edgeopt.passes.tidying import separate_outputs, tidy
 from edgeopt.runtimes.base import Runner
-from edgeopt.runtimes.compiled import describe
+from edgeopt.runtimes.c_header import describe
+from edgeopt.runtimes.compiled import library_of
 from edgeopt.runtimes.compiler import compiler, native_macros
 
 
@@ -41,6 +44,10 @@ class CTarget(Target):
         graph = separate_outputs(tidy(make_direct(lay_out(graph, only_2d=True)), merge_pads=False))
         self._graph = graph = with_private_integers(graph)
         self._footprint = write_c(graph, path, self.processor, fused=self.fused)
+
+    def build(self, paths: Sequence[Path]) -> None:
+        with ThreadPoolExecutor() as compilers:
+            list(compilers.map(library_of, paths))
 
     def runs_in_integers(self, node: Node) -> bool:
         op = node.op

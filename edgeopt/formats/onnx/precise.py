@@ -11,6 +11,7 @@ import numpy as np
 import onnx
 
 from edgeopt.formats.onnx.carried import names_read
+from edgeopt.formats.onnx.convolution import convolve
 from edgeopt.formats.onnx.preparing import Prepared, opsets_of
 from edgeopt.formats.onnx.single import in_reference, in_runtime
 from edgeopt.runtimes.base import Runner, Spec
@@ -29,22 +30,29 @@ class Float64Runner(Runner):
     def __init__(self, prepared: Prepared) -> None:
         self._graph, self._constants = prepared.model.graph, prepared.constants
         self._opsets = opsets_of(prepared.model)
+        needed, self._steps = {port.name for port in self._graph.output}, []
+        for node in reversed(self._graph.node):
+            reads = names_read(node)
+            self._steps.append((node, reads, set(reads) - needed))
+            needed.update(reads)
+        self._steps.reverse()
         self.outputs = [Spec(port.name, (), np.dtype(float)) for port in self._graph.output]
 
     def _invoke(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         values = self._constants | {s.name: a for s, a in zip(self.inputs, arrays, strict=True)}
         # The tensors that are float32 in the source, whatever we hold them in.
         floats = {name for name, array in values.items() if array.dtype == np.float32}
-        for node in self._graph.node:
-            reads = names_read(node)
+        for node, reads, last_read in self._steps:
             wide = not node.domain and node.op_type in _IN_FLOAT64 and reads[0] in floats
             dtype = np.float64 if wide else np.float32
-            operands = {n: values[n].astype(dtype) if n in floats else values[n] for n in reads}
+            operands = {n: np.asarray(values[n], dtype if n in floats else None) for n in reads}
             results = self._run_node(node, operands, wide)
             for name, array in zip(filter(None, node.output), results, strict=True):
                 values[name] = array
                 if wide or array.dtype == np.float32:
                     floats.add(name)
+            for name in last_read:
+                del values[name]
         outputs = (port.name for port in self._graph.output)
         return [values[n].astype(np.float64) if n in floats else values[n] for n in outputs]
 
@@ -53,5 +61,7 @@ class Float64Runner(Runner):
     ) -> list[np.ndarray]:
         if not wide:
             return in_runtime(node, {}, operands, self._opsets).session.run(None, {})
+        if node.op_type == "Conv":
+            return [convolve(node, *(operands[name] for name in node.input if name))]
         opsets = {"": _INFERENCE_BN_OPSET} if node.op_type == "BatchNormalization" else self._opsets
         return in_reference(node, operands, opsets)
