@@ -113,11 +113,18 @@ class _Body:
     def columns(self, rows: Iterable[Row]) -> list[pa.ChunkedArray]:
         chunks: list[list[pa.Array]] = [[] for _ in range(self.width)]
         data = self._data_rows(rows)
-        while batch := list(islice(data, max(256, _CHUNK_CELLS // self.width))):
-            numbers, cells = zip(*batch, strict=True)
+        while True:
+            # One flat list: rows kept as lists would set off the garbage collector again and again.
+            numbers, flat = [], []
+            for number, cells in islice(data, max(256, _CHUNK_CELLS // self.width)):
+                numbers.append(number)
+                flat += cells
+            if not numbers:
+                break
             self.numbers.append(np.array(numbers))
-            for chunk, column in zip(chunks, zip(*cells, strict=True), strict=True):
-                chunk.append(pc.utf8_trim_whitespace(pa.array(column, pa.string())))
+            texts = pc.utf8_trim_whitespace(pa.array(flat, pa.string()))
+            for place, chunk in enumerate(chunks):
+                chunk.append(texts.take(np.arange(place, len(flat), self.width)))
         if not self.numbers:
             raise EdgeoptError(f"{self.path} has no rows below its header; give a table with data.")
         return [pa.chunked_array(chunk) for chunk in chunks]
