@@ -120,7 +120,7 @@ def compare_forms(
             timings.append(replace(timing, variant=variant))
         (shape,) = timings[0].input_shapes.values()
         network = f"{'x'.join(map(str, shape[1:]))} inputs, hidden {format_hidden(recipe.hidden)}"
-        notes = [*(_left_out(device) if device else []), *result.notes]
+        notes = [*_left_out(device or LocalDevice(settings)), *result.notes]
         return replace(result, results=timings, network=network, notes=notes)
 
     try:

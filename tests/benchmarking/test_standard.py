@@ -1,6 +1,10 @@
+import numpy as np
 import pytest
 
 import edgeopt
+from edgeopt.benchmarking import standard
+from edgeopt.benchmarking.settings import Settings
+from edgeopt.training.recipe import Recipe
 
 
 def test_the_standard_comparison_sets_each_form_against_its_own_baselines():
@@ -26,3 +30,14 @@ def test_the_standard_comparison_sets_each_form_against_its_own_baselines():
         assert row["marked_unfused"] is not fused
         assert row["bn_ops_run"] == row["bn_ops_in_file"]
         assert row["bn_ops_run"] == 0 if fused else row["bn_ops_run"] >= 4
+
+
+def test_with_no_compiler_the_demos_comparison_leaves_c_out_and_says_why(tmp_path, monkeypatch):
+    monkeypatch.setenv("CC", "no-such-cc")
+    monkeypatch.setattr(standard, "ACTIVATIONS", ["relu"])
+    recipe = Recipe().overridden({"hidden": "4"})
+    x = np.random.default_rng(0).standard_normal((64, 3), np.float32)
+    files = standard.export_forms(lambda _: standard._network(recipe, x), tmp_path, x, "", False)
+    result = standard.compare_forms(files, recipe, Settings(max_seconds=0.01))
+    assert {timing.runtime for timing in result.results} == {"LiteRT", "ONNX Runtime"}
+    assert result.notes[0].startswith("No c: $CC names no-such-cc")
