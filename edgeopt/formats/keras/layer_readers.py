@@ -11,6 +11,7 @@ from keras import activations, layers
 
 from edgeopt.formats.keras.calls import Call, NotNative
 from edgeopt.formats.keras.legacy.layers import MultiAxisBatchNormalization, keras2_hard_sigmoid
+from edgeopt.formats.limits import refuse_if_huge
 from edgeopt.graph import ops
 from edgeopt.graph.graph import Tensor
 from edgeopt.graph.maps import Map, along, constant, fits
@@ -110,6 +111,8 @@ def _conv_transpose(call: Call) -> Tensor:
         excess = (probe - 1) * window.strides[axis] + window.spans[axis] - size
         before = max(excess, 0) // 2 if layer.padding == "same" else 0
         crops.append((before, excess - before))
+    stamp = (*window.spans, *layer.kernel.shape[-2:])
+    refuse_if_huge(f"the dilated kernel of layer '{call.name}'", stamp, batched=False)
     weights = _weights(layer, array(layer.kernel, np.float32).swapaxes(-1, -2))
     return call.add(ops.ConvTranspose.of(weights, window.with_pads(tuple(crops))))
 

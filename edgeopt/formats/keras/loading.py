@@ -21,7 +21,7 @@ from edgeopt.formats.source import explained
 if TYPE_CHECKING:
     import keras
 
-__all__ = ["CustomObjects", "deep_recursion", "load_keras", "resolve_custom_objects"]
+__all__ = ["CustomObjects", "deep_recursion", "load_keras"]
 
 _RECURSION_LIMIT = 100_000
 # An honest file spends four bytes on a weight; the rest is room for compression and sharing.

@@ -21,6 +21,7 @@ def load_external_data(tensors: Sequence[onnx.TensorProto], path: Path) -> None:
             raise BadModelError(f"{rule}: {fault}; export the model again.")
         for tensor in tensors:
             external_data_helper.load_external_data_for_tensor(tensor, str(folder))
+            # Older releases leave the tensor marked as external.
             tensor.data_location = onnx.TensorProto.DEFAULT
             del tensor.external_data[:]
     except (onnx.checker.ValidationError, OSError, RuntimeError, TypeError, ValueError) as error:

@@ -99,6 +99,12 @@ def test_a_cycle(model, suffix, tmp_path):
     assert_refused(path, "'(conv|norm)' is part of a cycle")
 
 
+def test_a_transposed_kernel_that_dilates_too_far():
+    layer = layers.Conv2DTranspose(64, 3, dilation_rate=2000, padding="same", name="wide")
+    with pytest.raises(EdgeoptError, match=r"dilated kernel of layer 'wide' is .* too large"):
+        edgeopt.inspect(keras.Sequential([keras.Input((2, 2, 64)), layer]))
+
+
 def virtual(file):
     layout = h5py.VirtualLayout((4,), "f")
     layout[:] = h5py.VirtualSource("other.h5", "w", (4,))
@@ -127,12 +133,25 @@ def test_hdf5_that_points_elsewhere_or_unpacks_too_far(model, edit, cause, suffi
     assert_refused(path, cause)
 
 
-def test_a_text_record_of_no_length_does_not_hang(model, tmp_path):
-    model.save(path := tmp_path / "m.h5")
-    content = bytearray(path.read_bytes())
+def empty_text_record(content):
     struct.pack_into("16x", content, content.index(b"GCOL") + 16)
+
+
+def circular_free_list(content):
+    block, data = struct.unpack_from("<16xQQ", content, content.index(b"HEAP"))
+    struct.pack_into("<Q", content, data + block, block)
+
+
+def unknown_variable_type(content):
+    content[content.index(b"\x19\x01", content.index(b"backend\0")) + 1] = 7
+
+
+@pytest.mark.parametrize("damage", [empty_text_record, circular_free_list, unknown_variable_type])
+def test_damage_that_would_hang_or_crash_the_hdf5_library(model, damage, tmp_path):
+    model.save(path := tmp_path / "m.h5")
+    damage(content := bytearray(path.read_bytes()))
     path.write_bytes(content)
-    assert_refused(path, "table of texts is corrupt")
+    assert_refused(path, r"damaged \(.* is corrupt\)")
 
 
 @pytest.mark.parametrize(

@@ -3,64 +3,46 @@
 import io
 import math
 import mmap
-import struct
 from pathlib import Path
 
 import h5py
 
 from edgeopt.archives import check_unpacked_size
 from edgeopt.errors import EdgeoptError
+from edgeopt.formats.keras.legacy.hdf5_damage import check_heaps, check_types
 
 # The library walks groups by recursion.
 MAX_GROUP_DEPTH = 1000
-_HEAP_SIGNATURE = b"GCOL\x01\0\0\0"
-_HEAP_RECORD = struct.Struct("<H6xQ")  # an object's number and size; the heap's header is as long
 
 
 def checked_value_count(content: Path | bytes, path: Path) -> int:
     """How many values the file holds. `path` is the file itself, or the archive around it."""
     if isinstance(content, bytes):
-        _check_heaps(content)
+        check_heaps(content)
     else:
         with content.open("rb") as raw, mmap.mmap(raw.fileno(), 0, access=mmap.ACCESS_READ) as view:
-            _check_heaps(view)
+            check_heaps(view)
     with h5py.File(io.BytesIO(content) if isinstance(content, bytes) else content, "r") as file:
         return _count_values(file, path)
 
 
-def _check_heaps(content: bytes | mmap.mmap) -> None:
-    """The library loops for ever, holding the interpreter, on a text record of no length."""
-    at = content.find(_HEAP_SIGNATURE)
-    while 0 <= at <= len(content) - _HEAP_RECORD.size:
-        end = min(at + _HEAP_RECORD.unpack_from(content, at)[1], len(content))
-        record = at = at + _HEAP_RECORD.size
-        while record + _HEAP_RECORD.size <= end:
-            number, size = _HEAP_RECORD.unpack_from(content, record)
-            # Number 0 is the free space, whose size includes its header. Others are padded to 8.
-            step = _HEAP_RECORD.size + size + -size % 8 if number else size
-            if step % 2**64 == 0:
-                raise ValueError("its table of texts is corrupt")
-            at, record = record, record + step
-        at = content.find(_HEAP_SIGNATURE, at)
-
-
 def _count_values(file: h5py.File, path: Path) -> int:
     values = unpacked = 0
-    for name in _object_names(file, path):
+    for name in (b"/", *_object_names(file, path)):
         # The low-level interface is several times quicker, which counts with 2,000 layers.
-        dataset = h5py.h5o.open(file.id, name)
-        if not isinstance(dataset, h5py.h5d.DatasetID):
+        check_types(item := h5py.h5o.open(file.id, name))
+        if not isinstance(item, h5py.h5d.DatasetID):
             continue
-        storage = dataset.get_create_plist()
+        storage = item.get_create_plist()
         layout = storage.get_layout()
         if layout == h5py.h5d.VIRTUAL or storage.get_external_count():
             raise _refusal(path, name, "lies in another file")
-        count = math.prod(dataset.shape or ())
-        if count > 1 and not dataset.get_storage_size():
+        count = math.prod(item.shape or ())
+        if count > 1 and not item.get_storage_size():
             raise _refusal(path, name, f"declares {count:,} values and holds none")
         chunk = math.prod(storage.get_chunk()) if layout == h5py.h5d.CHUNKED else 0
         values += count
-        unpacked += max(count, chunk) * dataset.get_type().get_size()
+        unpacked += max(count, chunk) * item.get_type().get_size()
     check_unpacked_size(path, unpacked)
     return values
 
