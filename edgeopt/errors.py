@@ -1,5 +1,7 @@
 """Errors meant for the user: each message names the cause and the way out, on one line."""
 
+from __future__ import annotations
+
 import re
 
 
@@ -19,7 +21,9 @@ class VerificationError(EdgeoptError):
     """An export that disagrees with its source."""
 
 
-def brief(error: BaseException, limit: int = 300) -> str:
-    """Another library's error as one line, to quote inside a message of ours."""
-    text = " ".join(re.sub(r"\x1b\[[0-9;]*m", "", str(error)).split()) or type(error).__name__
+def brief(error: BaseException | str, limit: int = 300) -> str:
+    """Another program's or library's error as one line, to quote inside a message of ours."""
+    text = " ".join(re.sub(r"\x1b\[[0-9;]*m", "", str(error)).split()) or (
+        "no message" if isinstance(error, str) else type(error).__name__
+    )
     return text if len(text) <= limit else text[:limit] + "..."

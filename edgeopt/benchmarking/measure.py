@@ -24,8 +24,6 @@ from edgeopt.errors import EdgeoptError
 from edgeopt.files import sha256
 from edgeopt.progress import progress_bar
 
-__all__ = ["Settings", "measure"]
-
 FEWEST_KEPT = 2  # processes: one gives no interval
 
 

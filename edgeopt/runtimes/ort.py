@@ -93,6 +93,10 @@ def _session(
             model, options, ["CPUExecutionProvider"], disabled_optimizers=disabled
         )
     except Exception as error:  # its error classes share no narrower base
+        if save_as:  # it has loaded once already
+            raise EdgeoptError(
+                f"ONNX Runtime cannot write {save_as}, so make room there: {brief(error)}"
+            ) from error
         what = "the model" if isinstance(model, bytes) else f"{model}, which may be truncated"
         raise EdgeoptError(f"ONNX Runtime cannot load {what}: {brief(error)}") from error
 

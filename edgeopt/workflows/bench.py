@@ -5,8 +5,9 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from edgeopt.benchmarking.measure import Settings, measure
+from edgeopt.benchmarking.measure import measure
 from edgeopt.benchmarking.results import BenchResult, Candidate, CutShort
+from edgeopt.benchmarking.settings import Settings
 from edgeopt.benchmarking.standard import standard_comparison
 from edgeopt.data.loading import source_path
 from edgeopt.errors import UsageError

@@ -4,8 +4,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from edgeopt.benchmarking.measure import Settings
 from edgeopt.benchmarking.results import BenchResult
+from edgeopt.benchmarking.settings import Settings
 from edgeopt.benchmarking.standard import compare_forms, export_forms
 from edgeopt.data.loading import load_data
 from edgeopt.exporting.loading import load

@@ -54,7 +54,7 @@ def attached(timeout: float) -> dict[str, str]:
     """Each device's state, by serial."""
     done = _adb("devices", timeout=timeout)
     if done.returncode:
-        raise EdgeoptError(f"`adb devices` failed ({brief(Exception(done.stderr))}); restart adb.")
+        raise EdgeoptError(f"`adb devices` failed ({brief(done.stderr)}); restart adb.")
     return dict(re.findall(r"^(.+)\t(no permissions|\w+)", done.stdout, re.MULTILINE))
 
 

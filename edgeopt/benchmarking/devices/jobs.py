@@ -74,4 +74,4 @@ def result_of(job: Record, lines: Iterable[str], ending: Callable[[], str]) -> R
 
 def describe_ending(status: int, log: list[str]) -> str:
     how = f"signal {-status}" if status < 0 else f"exit code {status}"
-    return how + "".join(f"; {brief(Exception(line))}" for line in log[-1:])
+    return how + "".join(f"; {brief(line)}" for line in log[-1:])

@@ -64,7 +64,7 @@ class RemoteShell:
         _, log = self._channel.close(grace=2)
         if _says_full(" ".join(self._recent)):
             raise self.failure("take the files")
-        cause = brief(Exception(" ".join(log[-2:] or self._recent) or "the connection closed"))
+        cause = brief(" ".join(log[-2:] or self._recent) or "the connection closed")
         what = "lost the connection to" if self.folder else "cannot reach"
         raise EdgeoptError(f"{what} {self.name} ({cause}); {self._advice}.")
 
@@ -83,7 +83,7 @@ class RemoteShell:
         return output
 
     def failure(self, purpose: str, words: str = "") -> EdgeoptError:
-        words = brief(Exception(words or " ".join(self._recent) or f"exit code {self.status}"))
+        words = brief(words or " ".join(self._recent) or f"exit code {self.status}")
         advice = "free some space there" if _says_full(words) else "check the device and try again"
         return EdgeoptError(f"{self.name} could not {purpose} ({words}); {advice}.")
 

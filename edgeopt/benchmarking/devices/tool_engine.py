@@ -107,7 +107,7 @@ class ToolEngine:
             cause = next((line for line in lines if "ERROR" in line), "".join(lines[-1:]))
             raise EdgeoptError(
                 f"benchmark_model failed on {label} (exit code {self._shell.status}; "
-                f"{brief(Exception(cause))}); check that it is the build for this device."
+                f"{brief(cause)}); check that it is the build for this device."
             )
         load, first_call, mean = (1e-6 * max(float(us), LEAST_US) for us in found.groups())
         return Load(load, first_call, True, [mean], []), log

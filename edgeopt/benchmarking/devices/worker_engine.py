@@ -55,7 +55,7 @@ class WorkerEngine:
         way_out = "or name another Python with --remote-python"
         answers = [json.loads(line) for line in lines if line.startswith('{"result"')]
         if not answers:
-            cause = brief(Exception("".join(lines[-1:])))
+            cause = brief("".join(lines[-1:]))
             reason = (
                 f"{self._name} there failed ({cause}); install Python 3.9+ with NumPy, {way_out}"
             )
