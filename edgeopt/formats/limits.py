@@ -5,7 +5,7 @@ import math
 from edgeopt.errors import EdgeoptError
 from edgeopt.graph.graph import Graph
 from edgeopt.graph.maps import Shape
-from edgeopt.graph.ops import Activation, Affine, Pad, Spatial, Transpose
+from edgeopt.graph.ops import Activation, Affine, Conv, ConvTranspose, Pad, Pool, Spatial, Transpose
 
 MOST_ELEMENTS = 1 << 28  # of one tensor, for one sample
 MOST_BATCH_ELEMENTS = 1 << 30  # of one tensor, for a fixed batch
@@ -36,6 +36,10 @@ def refuse_huge_tensors(graph: Graph) -> None:
         least |= {tensor: tensor.shape for tensor in node.outputs}
         if isinstance(node.op, Activation | Affine | Pad | Spatial | Transpose):
             least[node.output] = node.op.shape(tuple(max(n or 1, 1) for n in least[node.input]))
+        if isinstance(node.op, Conv | ConvTranspose | Pool):
+            # The formats store these in 32 bits, and they need not show in any shape.
+            steps = (*node.op.window.strides, *node.op.window.dilations)
+            refuse_if_huge(f"a step of {node}", (max(steps),), batched=False)
         for tensor in node.outputs:
             refuse_if_huge(f"the output of {node}", least[tensor])
 

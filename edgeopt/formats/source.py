@@ -43,9 +43,13 @@ def explained(label: object) -> Iterator[None]:
                 f"{label} cannot be read ({brief(_first_cause(error))}); save or export it again."
             ) from error
     except EdgeoptError as error:
-        # Names from the file are quoted in it, and may hold anything.
-        error.args = ("".join(c if c.isprintable() else repr(c)[1:-1] for c in str(error)),)
+        error.args = (printable(str(error)),)
         raise
+
+
+def printable(message: str) -> str:
+    """For one that quotes names from a file, which may hold anything."""
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in message)
 
 
 def _first_cause(error: BaseException) -> BaseException:

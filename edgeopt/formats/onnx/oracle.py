@@ -14,7 +14,7 @@ from edgeopt.formats.onnx.carried import with_inner_nodes
 from edgeopt.formats.onnx.loading import load
 from edgeopt.formats.onnx.precise import Float64Runner
 from edgeopt.formats.onnx.preparing import inlined, prepare
-from edgeopt.formats.source import Run
+from edgeopt.formats.source import Run, printable
 from edgeopt.graph.graph import Names
 from edgeopt.graph.maps import Shape
 from edgeopt.runtimes.base import Runner, Spec
@@ -75,8 +75,10 @@ def open_source(
 def _explained(precise: bool) -> Iterator[None]:
     try:
         yield
-    except EdgeoptError:
+    except EdgeoptError as error:
+        error.args = (printable(str(error)),)
         raise
     except Exception as error:  # the error classes of neither library share a narrower base
         how = "in float64" if precise else "in ONNX Runtime (free sizes may need --input-shape)"
-        raise EdgeoptError(f"the source model does not run {how}: {brief(error)}") from error
+        reason = printable(brief(error))
+        raise EdgeoptError(f"the source model does not run {how}: {reason}") from error

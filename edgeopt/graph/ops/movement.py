@@ -113,12 +113,13 @@ class Slice(Op):
 
     def bounds(self, shape: Shape) -> list[tuple[int, int | None, int]]:
         """(start, stop, step) for each axis, in range wherever the size is known."""
-        return [
+        bounds = (
             (part.start or 0, part.stop, part.step or 1)
             if size is None or axis == 0
             else part.indices(size)
             for axis, (size, part) in enumerate(zip(shape, self.slices, strict=True))
-        ]
+        )
+        return [(_near(start), stop and _near(stop), _near(step)) for start, stop, step in bounds]
 
     def _where_varying(self, array: np.ndarray) -> tuple[slice, ...]:
         parts = zip(array.shape, self.slices, strict=True)
@@ -138,3 +139,8 @@ class Slice(Op):
 
     def stored_as(self, axes: Axes) -> "Slice":
         return Slice(per_stored_axis(self.slices, axes, slice(None)))
+
+
+def _near(index: int) -> int:
+    """Fits 32 bits, and still reaches past any tensor."""
+    return max(-(1 << 30), min(index, 1 << 30))

@@ -62,6 +62,7 @@ BAD = {
         model(f"y = Conv<pads={HUGE * 2}, strides={HUGE}>(x, w)", "N,1,2,2", w=(1, 1, 1, 1)),
         "padding of Conv 'y'",
     ),
+    "stride": (model(f"y = Conv<strides=[{2**40}]>(x, w)", "N,1,2", w=(1, 1, 1)), "step of Conv"),
     "cycle": (model("a = Add(x, y) y = Relu(a)"), "cycle through"),
     "nan": (model("y = MatMul(x, w)", w=np.full((4, 3), np.nan)), "'w' hold NaN"),
     "infinity": (model("y = MatMul(x, w)", w=np.full((4, 3), np.inf)), "MatMul 'y' holds NaN"),
@@ -94,6 +95,13 @@ def test_infinite_bounds_and_masks_are_exported(tmp_path):
     source = model(body, low=-np.inf, high=1.0, mask=[0, 0, -np.inf, 0])
     (file,) = edgeopt.export(source, tmp_path, formats="onnx").files
     np.testing.assert_allclose(edgeopt.load(file.path)(np.full((1, 4), 2)), [[1, 1, 0, 1]])
+
+
+@pytest.mark.parametrize(("start", "step", "kept"), [(0, 2**40, [0]), (-(2**40), 2, [0, 2])])
+def test_a_slice_may_reach_past_32_bits(start, step, kept, tmp_path):
+    source = model("y = Slice(x, s, e, a, t)", "N,L", s=[start], e=[4], a=[1], t=[step])
+    for file in edgeopt.export(source, tmp_path, formats="tflite,onnx").files:
+        np.testing.assert_array_equal(edgeopt.load(file.path)(np.arange(6)[None]), [kept])
 
 
 def test_subgraphs_nested_too_deeply(tmp_path):
