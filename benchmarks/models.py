@@ -2,12 +2,14 @@
 
 import os
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 import edgeopt
 from benchmarks.common import ROOT, WORK
+from edgeopt.runtimes.base import FREE_DIMENSION
 
 TRAINED = ("after", "before", "selu")
 DENSE = (*TRAINED, "tiny", "tiny_ad01")
@@ -54,7 +56,13 @@ def seeded_samples(path: Path) -> np.ndarray:
     from edgeopt.exporting.reading import open_source
     from edgeopt.exporting.samples import choose_samples
 
-    return choose_samples(open_source(path, None, None, False).graph, None)[0]
+    graph = open_source(path, None, None, False).graph
+    (tensor,), (samples,) = graph.inputs.values(), choose_samples(graph, None)
+    return np.resize(samples, (len(samples), *sample_shape(tensor.shape)))
+
+
+def sample_shape(shape: Sequence[int | None]) -> tuple[int, ...]:
+    return tuple(size or FREE_DIMENSION for size in shape[1:])
 
 
 def _published(name: str) -> Path:

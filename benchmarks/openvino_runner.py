@@ -5,6 +5,7 @@ import sys
 import numpy as np
 import onnx
 
+from benchmarks.models import sample_shape
 from edgeopt.runtimes.base import Runner, Spec
 from edgeopt.runtimes.timer import PythonTimer
 
@@ -25,7 +26,7 @@ class OpenVinoRunner(Runner):
     def __init__(self, path, threads=1):
         model = CORE.read_model(path)
         shapes = {
-            port: [d.get_length() if d.is_static else 1 for d in port.partial_shape]
+            port: [1, *sample_shape([d.is_static and d.get_length() for d in port.partial_shape])]
             for port in model.inputs
         }
         model.reshape(shapes)

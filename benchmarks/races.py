@@ -4,13 +4,14 @@ import os
 import pickle
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 from unittest.mock import patch
 
 import edgeopt
 from benchmarks import limits
 from benchmarks.common import WORK
-from benchmarks.models import TRAINED, seeded_samples, source
-from benchmarks.stock import stock_file
+from benchmarks.models import TRAINED, sample_shape, seeded_samples, source
+from benchmarks.stock import CALIBRATION_ROWS, stock_file
 from edgeopt.benchmarking.measure import measure
 from edgeopt.benchmarking.results import Candidate, Timing
 from edgeopt.benchmarking.settings import Settings
@@ -72,10 +73,14 @@ def _run(name: str, precision: str) -> Race:
         options = {"quantize": precision, "max_drop": 100}  # seeded inputs say nothing of accuracy
     if precision == "int8" and not data:
         data = samples = seeded_samples(path)
-    files = edgeopt.export(path, WORK / "ours", formats=FORMATS[precision], data=data, **options)
-    if precision == "int8" and name in TRAINED:
-        (samples,) = load_inputs(data, edgeopt.load(files["onnx"].path).inputs, 500)
+    files = edgeopt.export(path, WORK / "ours", formats=list(RUNTIMES), data=data, **options)
     entrants = {file.format: Candidate(file.path) for file in files.files}
+    if precision == "int8" and name in TRAINED:
+        (samples,) = load_inputs(data, edgeopt.load(files["onnx"].path).inputs, CALIBRATION_ROWS)
+    options |= {"formats": "c", "data": data, "input_shape": sample_shape(files.inputs[0].shape)}
+    if "c" in FORMATS[precision]:
+        c_file = edgeopt.export(path, WORK / "ours", **options)["c"]
+        entrants["c"] = Candidate(c_file.path)
     for format, runtime in RUNTIMES.items():
         if peer := stock_file(path, format, precision, samples):
             entrants[runtime] = Candidate(peer)
@@ -83,19 +88,19 @@ def _run(name: str, precision: str) -> Race:
         entrants["ONNX Runtime"].path, "OpenVINO", "benchmarks.openvino_runner:OpenVinoRunner"
     )
     if precision == "float32" and "__AVX512F__" in native_macros(compiler()):
-        entrants["avx2"] = _built_for_avx2(path)
+        entrants["avx2"] = _built_for_avx2(path, options)
     place = {entrant: index for index, entrant in enumerate(entrants)}
     pairs = [(place[ours], place[peer]) for ours, peer in RUNTIMES.items() if peer in place]
     run = measure(list(entrants.values()), Settings(data=data), pairs)
     timings = dict(zip(entrants, run.results, strict=True))
     if precision != "float32":
         return Race(timings, None)
-    return Race(timings, _limit(path, files["c"].memory["flash_bytes"], timings["c"].median_us))
+    return Race(timings, _limit(path, c_file.memory["flash_bytes"], timings["c"].median_us))
 
 
-def _built_for_avx2(path: Path) -> Candidate:
+def _built_for_avx2(path: Path, options: dict[str, Any]) -> Candidate:
     with patch.dict(os.environ, CFLAGS="-mavx2 -mfma"):
-        file = edgeopt.export(path, WORK / "avx2", formats="c", target="avx2")["c"].path
+        file = edgeopt.export(path, WORK / "avx2", target="avx2", **options)["c"].path
         file.with_suffix(".library").write_bytes(library_of(file))
     return Candidate(file.with_suffix(".library"), opener="benchmarks.prebuilt:open_library")
 

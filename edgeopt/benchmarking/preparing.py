@@ -16,6 +16,7 @@ from edgeopt.benchmarking.settings import Settings
 from edgeopt.data.card import card_beside
 from edgeopt.data.matching import matched
 from edgeopt.errors import EdgeoptError
+from edgeopt.exporting.reading import screen_exported
 from edgeopt.runtimes.base import Spec
 from edgeopt.runtimes.compiled import library_of
 
@@ -70,6 +71,7 @@ def with_outputs(models: Sequence[Model], settings: Settings) -> list[Model]:
 def _order(candidate: Candidate, library: Path) -> dict[str, Any]:
     """A C file is compiled here, once, and not by every worker."""
     path, options = Path(candidate.path), {}
+    screen_exported(path)
     if path.suffix in (".c", ".h"):
         library.write_bytes(library_of(path))
         options["library"] = str(library)

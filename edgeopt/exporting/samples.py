@@ -10,6 +10,7 @@ import numpy as np
 
 from edgeopt.data.loading import load_inputs
 from edgeopt.errors import EdgeoptError
+from edgeopt.formats.limits import MOST_ELEMENTS
 from edgeopt.formats.source import Run
 from edgeopt.graph.graph import Graph, Node, Tensor
 from edgeopt.graph.maps import Blocked, Map, Shape
@@ -21,7 +22,6 @@ _MOST, _FEWEST = 256, 6
 _VALUES_IN_ALL, _VALUES_AT_ONCE = 2**25, 2**22
 _VALUES_IN_A_TENSOR = 2**23
 _VALUES_TO_JUDGE, _FEWEST_TO_JUDGE = 2**30, 200
-_LARGEST_SAMPLE = 2**28
 # Divisible by 32, as U-Nets and detectors need, and larger than usual kernels.
 _FREE_SIZE = 96
 
@@ -33,9 +33,9 @@ def _values(shape: Shape) -> int:
 def _sizes(graph: Graph) -> list[int]:
     tensors = [*graph.inputs.values(), *(tensor for node in graph for tensor in node.outputs)]
     sizes = [_values(tensor.shape) for tensor in tensors]
-    if max(sizes) > _LARGEST_SAMPLE:
+    if max(sizes) > MOST_ELEMENTS:
         raise EdgeoptError(
-            f"one sample makes a tensor of {max(sizes):,} values; the limit is {_LARGEST_SAMPLE:,}."
+            f"one sample makes a tensor of {max(sizes):,} values; the limit is {MOST_ELEMENTS:,}."
         )
     return sizes
 

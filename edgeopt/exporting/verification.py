@@ -58,6 +58,10 @@ class Verifier:
         ]
         self.source_values = self._run_all(source.open(self.taps))
         for label, values in zip(self._labels, self.source_values, strict=True):
+            if not values.size:
+                raise EdgeoptError(
+                    f"the source model gives no values in {label}; remove that output."
+                )
             if not np.isfinite(values).all():
                 advice = "give --data with real inputs" if data is None else "check it and the data"
                 raise EdgeoptError(

@@ -9,7 +9,7 @@ from edgeopt.formats.onnx.reader import read_onnx
 
 
 def screen(path: Path) -> None:
-    """The runtime works out constants as it loads a file, whatever their size."""
+    """A run would take as much memory as the file asks for."""
     try:
         graph, _ = read_onnx(prepare(load(path)), None)
         refuse_huge_tensors(graph)

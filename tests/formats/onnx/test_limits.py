@@ -120,3 +120,16 @@ def test_a_name_cannot_break_the_message_into_lines():
     source.graph.node[0].input[0] = "two\nlines"
     with pytest.raises(EdgeoptError, match=r"nothing defines tensor 'two\\nlines'"):
         edgeopt.inspect(source)
+
+
+def test_bench_refuses_a_huge_constant_and_export_an_empty_output(tmp_path):
+    def saved(name, size):
+        text = f"""<ir_version: 7, opset_import: ["": 13]> g (float[1, 1] x) => (float[N, N] y)
+            <int64[2] size = {{{size}, {size}}}> {{ y = Expand(x, size) }}"""
+        onnx.save(onnx.parser.parse_model(text), tmp_path / name)
+        return tmp_path / name
+
+    with pytest.raises(EdgeoptError, match="too large"):
+        edgeopt.bench(saved("huge.onnx", 400_000))
+    with pytest.raises(EdgeoptError, match="no values"):
+        edgeopt.export(saved("empty.onnx", 0), tmp_path / "out", formats="onnx")
