@@ -32,6 +32,8 @@ def speed_table(races: Races, formats: tuple[str, ...]) -> None:
         time = each.net_us(peer)
         shown = f"{time:,.0f}" if time >= 100 else f"{time:.3g}"
         row(name, peer, shown, *cells, *[each.limit] * limits)
+    if refused := [f"`{name}`" for name, each in races.items() if "OpenVINO" not in each.timings]:
+        print(f"\nOpenVINO could not compile the stock file of {', '.join(refused)}.")
 
 
 def bn_table(races: Races) -> None:

@@ -11,6 +11,7 @@ import edgeopt
 from benchmarks.common import ROOT, WORK
 from edgeopt.runtimes.base import FREE_DIMENSION
 
+_FEWEST_SAMPLES = 12  # int8 needs some to calibrate on and some to judge
 TRAINED = ("after", "before", "selu")
 DENSE = (*TRAINED, "tiny", "tiny_ad01")
 CONV = ("tiny_resnet8", "bhuman_players", "tiny_vww_96", "bhuman_robot_detector")
@@ -58,7 +59,7 @@ def seeded_samples(path: Path) -> np.ndarray:
 
     graph = open_source(path, None, None, False).graph
     (tensor,), (samples,) = graph.inputs.values(), choose_samples(graph, None)
-    return np.resize(samples, (len(samples), *sample_shape(tensor.shape)))
+    return np.resize(samples, (max(len(samples), _FEWEST_SAMPLES), *sample_shape(tensor.shape)))
 
 
 def sample_shape(shape: Sequence[int | None]) -> tuple[int, ...]:

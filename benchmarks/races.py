@@ -2,6 +2,7 @@
 
 import os
 import pickle
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ import edgeopt
 from benchmarks import limits
 from benchmarks.common import WORK
 from benchmarks.models import TRAINED, sample_shape, seeded_samples, source
+from benchmarks.openvino_runner import OpenVinoRunner
 from benchmarks.stock import CALIBRATION_ROWS, stock_file
 from edgeopt.benchmarking.measure import measure
 from edgeopt.benchmarking.results import Candidate, Timing
@@ -84,9 +86,10 @@ def _run(name: str, precision: str) -> Race:
     for format, runtime in RUNTIMES.items():
         if peer := stock_file(path, format, precision, samples):
             entrants[runtime] = Candidate(peer)
-    entrants["OpenVINO"] = Candidate(
-        entrants["ONNX Runtime"].path, "OpenVINO", "benchmarks.openvino_runner:OpenVinoRunner"
-    )
+    with suppress(RuntimeError):  # it cannot compile every stock file; the table says which
+        OpenVinoRunner(onnx := entrants["ONNX Runtime"].path)
+        opener = "benchmarks.openvino_runner:OpenVinoRunner"
+        entrants["OpenVINO"] = Candidate(onnx, "OpenVINO", opener)
     if precision == "float32" and "__AVX512F__" in native_macros(compiler()):
         entrants["avx2"] = _built_for_avx2(path, options)
     place = {entrant: index for index, entrant in enumerate(entrants)}
