@@ -46,7 +46,7 @@ def bn_table(races: Races) -> None:
 def judge_c(targets: Targets, floats: Races) -> None:
     def expect(text: str, names: tuple[str, ...], mean: float, least: float) -> None:
         gains = [floats[name].over_fastest("c") for name in names]
-        wanted = f"{mean}x and none under {least}x" if least else f"{mean}x"
+        wanted = " and ".join([f"{mean}x"] * bool(mean) + [f"none under {least}x"] * bool(least))
         measured = f"{geometric_mean(gains):.2f}x, at worst {min(gains):.2f}x"
         met = geometric_mean(gains) >= mean and min(gains) >= least
         targets.expect(met, f"C on {text}, {wanted}: {measured}")
@@ -54,7 +54,7 @@ def judge_c(targets: Targets, floats: Races) -> None:
     expect("the five Dense models", DENSE, 2.5, 0)
     expect("the same on noise", (*NOISY, *DENSE[len(TRAINED) :]), 1.7, 1.1)
     expect("the four small convolutional models", CONV, 1.3, 0.95)
-    expect("the ten further shapes", SHAPES, 1, 1)
+    expect("the ten further shapes", SHAPES, 0, 1)
 
 
 def judge_floats(targets: Targets, floats: Races) -> None:

@@ -98,7 +98,8 @@ def _run(name: str, precision: str) -> Race:
     timings = dict(zip(entrants, run.results, strict=True))
     if precision != "float32":
         return Race(timings, None)
-    return Race(timings, _limit(path, c_file.memory["flash_bytes"], timings["c"].median_us))
+    work = edgeopt.inspect(path, input_shape=options["input_shape"]).multiply_adds
+    return Race(timings, _limit(work, c_file.memory["flash_bytes"], timings["c"].median_us))
 
 
 def _built_for_avx2(path: Path, options: dict[str, Any]) -> Candidate:
@@ -108,10 +109,10 @@ def _built_for_avx2(path: Path, options: dict[str, Any]) -> Candidate:
     return Candidate(file.with_suffix(".library"), opener="benchmarks.prebuilt:open_library")
 
 
-def _limit(path: Path, weight_bytes: int, microseconds: float) -> str:
+def _limit(multiply_adds: int, weight_bytes: int, microseconds: float) -> str:
     least = {
         "reads": weight_bytes / limits.bandwidth(weight_bytes),
-        "sums": edgeopt.inspect(path).multiply_adds / limits.peak(),
+        "sums": multiply_adds / limits.peak(),
     }
     bound = max(least, key=least.__getitem__)
     return f"{1e6 * least[bound] / microseconds:.0%} of {bound}"

@@ -3,9 +3,10 @@
     elu(x, a)        = leaky(elu(x, 1), a)
     leaky(x, a > 1)  = -a * leaky(-x, 1 / a)        the factor folds into the next weights
     hard_sigmoid(x)  = a x + 1/2                    on a grid that ends at 0 and 1
+    hard_swish(x)    = x (x + 3) / 6                the sum on a grid that ends at 0 and 6
 
-int8 PRELU would serve for the first two, but is not delegated. The negation is a MUL, because
-LiteRT's int8 NEG ignores the zero point.
+int8 PRELU would serve for the first two, but is not delegated; nor is int8 HARD_SWISH. The negation
+is a MUL, because LiteRT's int8 NEG ignores the zero point.
 """
 
 from dataclasses import replace
@@ -37,6 +38,11 @@ def _activation(graph: Graph, node: Node, inputs: list[Tensor]) -> Tensor | None
             f"{name}/gate", ops.Activation("sigmoid"), tensor, grid=Grid(1 / 256, -128)
         )
         return graph.add(name, ops.Multiply(), tensor, gate, grid=grid)
+    if op.function == "hard_swish":
+        shift = ops.Affine(Map.of(1, 3, tensor.rank))
+        gate = graph.add(f"{name}/gate", shift, tensor, grid=Grid.covering(0, 6))
+        sixfold = graph.add(name, ops.Multiply(), tensor, gate, grid=grid.times(6))
+        return graph.add(f"{name}/scale", _times(1 / 6, tensor.rank), sixfold, grid=grid)
     if op.function == "hard_sigmoid":
         line = ops.Affine(Map.of(op.alpha, 0.5, tensor.rank))
         return graph.add(name, line, tensor, grid=grid)

@@ -94,6 +94,7 @@ def test_every_activation_stays_in_integers_in_tflite(activation, tmp_path):
     assert min(snr(file, model) for file in result.files) > 22
     kinds = [layer.kind for layer in list_tflite(result["tflite"].path)]
     assert kinds.count("DEQUANTIZE") == 1
+    assert "HARD_SWISH" not in kinds  # which XNNPACK would leave to a slow kernel
     assert len(result["tflite"].float_ops) == len(kinds) - 1 - kinds.index("DEQUANTIZE")
     assert not {"Conv", "FusedConv", "Gemm", "FusedGemm"} & set(result["onnx"].float_ops)
     operators = (
