@@ -20,8 +20,8 @@ def blocks(page, language):
 
 
 def wording(text):
-    """The lines, without the figures and rules that differ from run to run."""
-    lines = re.sub(r"\d+(\.\d+)?(e-\d+)?|[─ ]+", "", text).splitlines()
+    """The lines, without the figures, verdicts and rules that differ from run to run."""
+    lines = re.sub(r"\d+(\.\d+)?(e-\d+)?|faster|slower|same|[─ ]+", "", text).splitlines()
     return [line for line in lines if line]
 
 

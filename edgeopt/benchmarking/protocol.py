@@ -17,6 +17,7 @@ from edgeopt.runtimes.timer import Timer
 
 LOOP_SECONDS = 4e-4  # long beside a clock read, short enough for most loops to escape interrupts
 LOOPS = 7
+MOST_SINGLES = 500  # for each load; a model of 20 ns would send millions in a run
 SAMPLING_SECONDS = 0.2  # slow models get fewer loops, and a shorter warm-up
 MAX_WARM_UP_LOOPS = 30
 STEADY_LOOPS = 3
@@ -90,7 +91,7 @@ def time_load(timer: Timer, load_seconds: float, pace: float = 0.0) -> Load:
     while len(means) < 2 or (len(means) < LOOPS and sum(means) * calls < SAMPLING_SECONDS):
         means.append(timer.loop(calls) / calls)
     # Loop means hide the slow calls, so percentiles need calls timed one by one.
-    singles = means if calls == 1 else timer.singles(2 * calls)
+    singles = means if calls == 1 else timer.singles(min(2 * calls, MOST_SINGLES))
     return Load(load_seconds, first_call, steady, means, singles)
 
 
