@@ -7,6 +7,7 @@ from benchmarks.races import Race
 
 COLOURS = {"c": "#0072b2", "tflite": "#e69f00", "onnx": "#999999"}
 _BAR = 0.27
+_CLEAR = {"facecolor": "white", "edgecolor": "none", "pad": 0.5}
 
 
 def draw_chart(races: dict[str, Race], titles: dict[str, str]) -> Figure:
@@ -17,7 +18,7 @@ def draw_chart(races: dict[str, Race], titles: dict[str, str]) -> Figure:
         rows = np.arange(len(races)) + (place - 1) * _BAR
         bars = axes.barh(rows, gains, _BAR, color=colour, label=titles[format])
         if format == "c":
-            axes.bar_label(bars, fmt="%.1fx", padding=3, color=colour)
+            axes.bar_label(bars, fmt="%.1fx", padding=3, color=colour, bbox=_CLEAR)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set_yticks(range(len(races)), list(races))
     axes.set_ylim(len(races) - 0.4, -0.6)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from edgeopt.graph.graph import Graph, Node, Tensor
-from edgeopt.graph.ops import Cast, Conv, Pad, Pool, Reshape, Slice
+from edgeopt.graph.ops import Cast, Conv, Pad, Pool, Reduce, Reshape, Slice
 
 
 def tidy(graph: Graph, *, merge_pads: bool) -> Graph:
@@ -27,6 +27,11 @@ def _tidied(graph: Graph, node: Node, inputs: list[Tensor]) -> Tensor | None:
         if op.sample.count(None) <= 1:
             tensor = before.input
         return tensor if tensor.shape[1:] == op.sample else graph.add(node.name, op, tensor)
+    if isinstance(op, Reshape) and before and isinstance(before.op, Reduce):
+        # Between a pool and a convolution, a reshape takes ONNX Runtime out of its blocked layout.
+        keeping = replace(before.op, keep=True)
+        if len(node.input.readers) == 1 and keeping.shape(before.input.shape) == node.output.shape:
+            return graph.add(before.name, keeping, before.input, grid=tensor.grid)
     if isinstance(op, Conv):
         if not (before and isinstance(before.op, Pad)) or op.window.pads is None:
             return None

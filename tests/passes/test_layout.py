@@ -29,3 +29,10 @@ def test_only_the_ports_need_transposes(shape, layers, transposes, tmp_path):
     result = exported(network(shape, layers()), tmp_path)
     assert result["onnx"].ops.get("Transpose", 0) == transposes
     assert "TRANSPOSE" not in result["tflite"].ops
+
+
+def test_a_global_pool_keeps_the_axes_that_a_reshape_would_put_back(tmp_path):
+    result = exported(network((8, 8, 1), [L.Conv2D(4, 3), _squeeze_excite]), tmp_path)
+    between = {"GlobalAveragePool", "Conv", "Sigmoid", "Mul"}
+    assert set(result["onnx"].ops) - {"Transpose", "Reshape"} == between
+    assert "RESHAPE" not in result["tflite"].ops
