@@ -44,8 +44,13 @@ def bn_table(races: Races) -> None:
 
 
 def judge_c(targets: Targets, floats: Races) -> None:
+    def gain(each: Race) -> float:
+        """Where there is no stock TFLite file, ours stands in as a peer."""
+        stand_in = [] if "LiteRT" in each.timings else ["tflite"]
+        return min(map(each.net_us, (each.fastest_peer, *stand_in))) / each.net_us("c")
+
     def expect(text: str, names: tuple[str, ...], mean: float, least: float) -> None:
-        gains = [floats[name].over_fastest("c") for name in names]
+        gains = [gain(floats[name]) for name in names]
         wanted = " and ".join([f"{mean}x"] * bool(mean) + [f"none under {least}x"] * bool(least))
         measured = f"{geometric_mean(gains):.2f}x, at worst {min(gains):.2f}x"
         met = geometric_mean(gains) >= mean and min(gains) >= least
@@ -71,9 +76,16 @@ def judge_floats(targets: Targets, floats: Races) -> None:
     targets.expect(
         worst <= 1.03, f"no float file over 1.03 of the stock time: {worst:.3f}, {where}"
     )
-    ran = [floats[name].timings["tflite"].executed for name in (*TRAINED, "tiny")]
-    whole = all((each.partitions, each.outside_delegate) == (1, []) for each in ran)
-    targets.expect(whole, "`after`, `before`, `selu` and `tiny` are one XNNPACK partition each")
+    left = sum(floats[n].timings[f].executed.bn_ops_in_file for n in TRAINED for f in RUNTIMES)
+    targets.expect(not left, f"`after`, `before` and `selu` keep no BN op: {left}")
+    whole = all(
+        (ours.executed.partitions, ours.executed.outside_delegate) == (1, [])
+        and ours.against(floats[name].timings["LiteRT"]).verdict != "slower"
+        for name in (*TRAINED, "tiny")
+        for ours in [floats[name].timings["tflite"]]
+    )
+    text = "those and `tiny` are one XNNPACK partition each, and not `slower` than the stock file"
+    targets.expect(whole, text)
 
 
 def judge_integers(targets: Targets, integers: Races) -> None:
