@@ -22,8 +22,12 @@ def check_archive(path: Path) -> None:
     check_unpacked_size(path, unpacked)
 
 
+def unpacks_too_far(unpacked: int, stored: int) -> bool:
+    return unpacked > ALWAYS_ALLOWED_BYTES + MOST_UNPACKING_RATIO * stored
+
+
 def check_unpacked_size(path: Path, unpacked: int) -> None:
-    if unpacked > ALWAYS_ALLOWED_BYTES + MOST_UNPACKING_RATIO * path.stat().st_size:
+    if unpacks_too_far(unpacked, path.stat().st_size):
         raise EdgeoptError(
             f"{path} unpacks to {unpacked >> 20:,} MB, over {MOST_UNPACKING_RATIO} times its "
             "size; if it is genuine, save it without compression."

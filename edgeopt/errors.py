@@ -27,3 +27,8 @@ def brief(error: BaseException | str, limit: int = 300) -> str:
         "no message" if isinstance(error, str) else type(error).__name__
     )
     return text if len(text) <= limit else text[:limit] + "..."
+
+
+def printable(text: str) -> str:
+    """With escapes for newlines, terminal controls and bytes of a file name that are not text."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)

@@ -18,7 +18,7 @@ from rich.console import Console
 
 import edgeopt
 from edgeopt.benchmarking.results import Candidate
-from edgeopt.data.wording import printable
+from edgeopt.errors import printable
 from edgeopt.report.bench_files import save_results
 from edgeopt.report.bench_tables import bench_view
 from edgeopt.report.diagnosis_tables import diagnosis_view

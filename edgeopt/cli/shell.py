@@ -16,8 +16,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
-from edgeopt.data.wording import printable
-from edgeopt.errors import EdgeoptError, UsageError, brief
+from edgeopt.errors import EdgeoptError, UsageError, brief, printable
 from edgeopt.files import NoRoomError, lack_of_room
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from edgeopt.archives import ALWAYS_ALLOWED_BYTES, MOST_UNPACKING_RATIO
+from edgeopt.archives import MOST_UNPACKING_RATIO, unpacks_too_far
 from edgeopt.errors import EdgeoptError, brief
 
 MAX_ARRAY_BYTES = 8 * 2**30
@@ -94,7 +94,7 @@ def require_loadable(size: int, what: str) -> None:
 
 def require_unpackable(size: int, stored: int, what: str) -> None:
     """The rule of `check_archive`, for other files that declare `size` bytes in `stored`."""
-    if size > ALWAYS_ALLOWED_BYTES + MOST_UNPACKING_RATIO * stored:
+    if unpacks_too_far(size, stored):
         raise EdgeoptError(
             f"{what} unpacks to {_gibibytes(size)}, over {MOST_UNPACKING_RATIO} times its size; if "
             "it is not damaged, save it without compression."

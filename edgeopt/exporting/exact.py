@@ -38,11 +38,12 @@ class ExactExport:
     def write(self, target: Target, path: Path) -> Verdict:
         taps = []
         with staging(path.parent) as scratch:
-            graphs = {scratch / path.name: self.tapped} if self.verifier.taps else {}
-            for where, graph in (graphs | {path: self.graph}).items():
-                target.write(graph, where)
-            target.build([*graphs, path])
-            for twin in graphs:
+            twin = scratch / path.name
+            if self.verifier.taps:
+                target.write(self.tapped, twin)
+            target.write(self.graph, path)
+            if self.verifier.taps:
+                target.build([twin, path])
                 taps = self.verifier.run(target.open(twin))
         runner = target.open(path)
         actual = self.verifier.run(runner) + taps[len(runner.outputs) :]

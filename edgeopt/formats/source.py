@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from edgeopt.errors import EdgeoptError, UsageError, brief
+from edgeopt.errors import EdgeoptError, UsageError, brief, printable
 from edgeopt.graph.graph import Graph
 from edgeopt.graph.maps import Shape
 
@@ -45,11 +45,6 @@ def explained(label: object) -> Iterator[None]:
     except EdgeoptError as error:
         error.args = (printable(str(error)),)
         raise
-
-
-def printable(message: str) -> str:
-    """For one that quotes names from a file, which may hold anything."""
-    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in message)
 
 
 def _first_cause(error: BaseException) -> BaseException:

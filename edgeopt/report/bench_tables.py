@@ -9,7 +9,7 @@ from rich.text import Text
 
 from edgeopt.benchmarking.results import BenchResult, Timing
 from edgeopt.benchmarking.statistics import CONFIDENCE, MARGIN, Comparison, ends
-from edgeopt.data.wording import printable
+from edgeopt.errors import printable
 from edgeopt.report.bench_words import ACTIVATION_NAMES, conditions, figure, short_names
 
 _WORD_COLUMNS = {"Model", "Runtime", "Activation", "Verdict", "Device", "Runs", "Name"}

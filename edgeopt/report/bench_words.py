@@ -6,7 +6,7 @@ from pathlib import PurePath
 from textwrap import fill
 
 from edgeopt.benchmarking.results import BenchResult
-from edgeopt.data.wording import printable
+from edgeopt.errors import printable
 
 ACTIVATION_NAMES = {"relu": "ReLU", "leaky_relu": "leaky ReLU", "elu": "ELU", "selu": "SELU"}
 _LONGEST_NAME = 40

@@ -5,7 +5,7 @@ from rich.text import Text
 
 from edgeopt.benchmarking.across_runs import CompareResult
 from edgeopt.benchmarking.statistics import Comparison
-from edgeopt.data.wording import printable
+from edgeopt.errors import printable
 from edgeopt.report.bench_tables import COMPARISON_COLUMNS, comparison_cells, note_lines, table
 from edgeopt.report.bench_words import figure, shortened
 

@@ -6,7 +6,7 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from edgeopt.benchmarking.devices.listing import Listed
-from edgeopt.data.wording import printable
+from edgeopt.errors import printable
 from edgeopt.report.bench_tables import table
 
 

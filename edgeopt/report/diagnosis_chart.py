@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from edgeopt.data.wording import printable
+from edgeopt.errors import printable
 from edgeopt.report.diagnosis_tables import verdict_words
 from edgeopt.training.diagnosis.results import Diagnosis
 

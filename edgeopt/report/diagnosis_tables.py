@@ -7,7 +7,7 @@ from rich.console import Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from edgeopt.data.wording import printable
+from edgeopt.errors import printable
 from edgeopt.training.diagnosis.results import Diagnosis, LayerHealth
 
 _MOST_ROWS = 24

@@ -9,7 +9,7 @@ from rich.filesize import decimal
 from rich.table import Column, Table
 from rich.text import Text
 
-from edgeopt.data.wording import printable
+from edgeopt.errors import printable
 from edgeopt.exporting.inspection import Inspection
 from edgeopt.exporting.results import ExportResult
 from edgeopt.passes.folding import Fate

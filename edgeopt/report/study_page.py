@@ -7,7 +7,7 @@ from collections import defaultdict
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
-from edgeopt.data.wording import printable
+from edgeopt.errors import printable
 from edgeopt.report import study_words
 from edgeopt.report.study_charts import draw_curves, draw_front
 from edgeopt.studying.choice import MOST_ERROR_ADDED, MOST_POINTS_LOST, SIGNIFICANCE

@@ -5,7 +5,7 @@ from rich.console import Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from edgeopt.data.wording import printable
+from edgeopt.errors import printable
 from edgeopt.report import study_words as words
 from edgeopt.studying.results import StudyResult
 

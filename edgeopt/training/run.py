@@ -7,8 +7,8 @@ from typing import Any
 from edgeopt.data.card import ModelCard, attach_card, store_card
 from edgeopt.data.loading import Source, source_path
 from edgeopt.data.named import known_name
-from edgeopt.data.wording import listed, printable
-from edgeopt.errors import UsageError
+from edgeopt.data.wording import listed
+from edgeopt.errors import UsageError, printable
 from edgeopt.files import put_in_place, require_writable, staging
 from edgeopt.progress import progress_bar
 from edgeopt.training.checkpoint import Checkpoint

@@ -3,7 +3,8 @@
 from rich.table import Table
 from rich.text import Text
 
-from edgeopt.data.wording import listed, printable
+from edgeopt.data.wording import listed
+from edgeopt.errors import printable
 from edgeopt.training.recipe import DEFAULT_SLOPES, Recipe, format_hidden
 from edgeopt.training.result import TrainResult
 

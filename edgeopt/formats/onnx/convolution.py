@@ -1,4 +1,4 @@
-"""ONNX's Conv in float64. ONNX Runtime has none, and the reference's is ten times slower."""
+"""ONNX's Conv in float64. ONNX Runtime has none, and the reference's im2col is slow."""
 
 import numpy as np
 import onnx

@@ -9,12 +9,12 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from edgeopt.errors import EdgeoptError, brief
+from edgeopt.errors import EdgeoptError, brief, printable
 from edgeopt.formats.onnx.carried import with_inner_nodes
 from edgeopt.formats.onnx.loading import load
 from edgeopt.formats.onnx.precise import Float64Runner
 from edgeopt.formats.onnx.preparing import inlined, prepare
-from edgeopt.formats.source import Run, printable
+from edgeopt.formats.source import Run
 from edgeopt.graph.graph import Names
 from edgeopt.graph.maps import Shape
 from edgeopt.runtimes.base import Runner, Spec
