@@ -1,12 +1,23 @@
 VENV ?= .venv
 ifeq ($(OS),Windows_NT)
 PYTHON ?= python
-BIN = $(VENV)/Scripts
+SCRIPTS = Scripts
 else
 PYTHON ?= python3
-BIN = $(VENV)/bin
+SCRIPTS = bin
 endif
-INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+BIN = $(VENV)/$(SCRIPTS)
+
+# uv finds or fetches each Python. Where it is not installed, any Python can fetch uv.
+OWN_UV = build/uv/$(SCRIPTS)/uv
+UV := $(or $(shell command -v uv),$(OWN_UV))
+NEEDS_UV = $(filter $(OWN_UV),$(UV))
+INSTALL = "$(UV)" pip install --quiet --compile-bytecode
+
+# $(call environment,FOLDER,PYTHON_VERSION)
+environment = @"$(UV)" venv --quiet --clear --no-project --python $(2) $(1) 2>/dev/null || { \
+	echo "Python $(2) is needed, and uv could not find or fetch it: install python$(2), then run make again." >&2; \
+	exit 1; }
 
 .PHONY: demo test lint check-install peers old-runtimes web-runtimes
 
@@ -29,12 +40,13 @@ check-install: $(VENV)/.dev
 # The stock tools that benchmarks/ measures against.
 peers: $(VENV)/.peers
 
-# Linux with Python 3.11 only. Set EDGEOPT_OLD_PYTHON to its bin/python to test against it.
+# What boards and older apps have, for the tests. Linux only.
 old-runtimes: build/old-runtimes/.installed
 
-build/old-runtimes/.installed: tests/old_runtimes.txt
-	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/python -m pip install --quiet --requirement $<
+# tflite-runtime 2.14 has no build for a later Python.
+build/old-runtimes/.installed: tests/old_runtimes.txt | $(NEEDS_UV)
+	$(call environment,$(@D),3.11)
+	$(INSTALL) --python $(@D) --requirement $<
 	touch $@
 
 # LiteRT.js and onnxruntime-web, for the browser tests and for `bench --runtime-dir`.
@@ -43,16 +55,22 @@ web-runtimes: build/web-runtimes/.installed
 build/web-runtimes/.installed: edgeopt/benchmarking/devices/browser/package.json
 	mkdir -p $(@D)
 	cp $< $(@D)
-	cd $(@D) && npm install --no-package-lock --ignore-scripts --no-audit --no-fund
+	cd $(@D) && npm install --engine-strict --no-package-lock --ignore-scripts --no-audit --no-fund
 	touch $@
 
-$(VENV)/pyvenv.cfg:
-	$(PYTHON) -m venv $(VENV)
+$(OWN_UV):
+	@{ $(PYTHON) -m venv build/uv && \
+	build/uv/$(SCRIPTS)/python -m pip install --constraint constraints.txt uv; } >/dev/null 2>&1 || { \
+	echo "uv is needed, and $(PYTHON) could not fetch it: install uv (https://docs.astral.sh/uv), then run make again." >&2; \
+	exit 1; }
 
-$(VENV)/.product: pyproject.toml constraints.txt | $(VENV)/pyvenv.cfg
-	$(INSTALL) .
+$(VENV)/pyvenv.cfg: .python-version | $(NEEDS_UV)
+	$(call environment,$(VENV),$(shell cat $<))
+
+$(VENV)/.product: pyproject.toml constraints.txt $(VENV)/pyvenv.cfg | $(NEEDS_UV)
+	$(INSTALL) --python $(VENV) --constraint constraints.txt --editable .
 	touch $@
 
-$(VENV)/.dev $(VENV)/.peers: $(VENV)/.%: pyproject.toml constraints.txt | $(VENV)/pyvenv.cfg
-	$(INSTALL) ".[$*]"
+$(VENV)/.dev $(VENV)/.peers: $(VENV)/.%: pyproject.toml constraints.txt $(VENV)/pyvenv.cfg | $(NEEDS_UV)
+	$(INSTALL) --python $(VENV) --constraint constraints.txt --editable ".[$*]"
 	touch $@

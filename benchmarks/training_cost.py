@@ -59,7 +59,7 @@ def epoch_speed(targets: Targets) -> None:
     means, deviations = losses.mean(axis=1), losses.std(axis=1, ddof=1)
     header("trainer", "first epoch", "later epochs", "loss by epoch: mean ± deviation over seeds")
     for at, name in enumerate(("edgeopt", "Keras fit")):
-        curve = ", ".join(map("{:.4f} ± {:.4f}".format, means[at], deviations[at]))
+        curve = ", ".join(map("{:.4f} ± {:.4f}".format, means[at], deviations[at], strict=True))
         row(name, f"{first[at]:.2f} s", f"{later[at]:.2f} s", curve)
     ratio = later[1] / later[0]
     targets.expect(ratio >= 2, f"an epoch is at least 2x as fast as a plain fit: {ratio:.2f}x")

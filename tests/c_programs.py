@@ -1,5 +1,7 @@
 """Builds generated C into programs for this and other processors, and runs them."""
 
+import functools
+import os
 import shutil
 import subprocess
 import sys
@@ -17,6 +19,19 @@ def need(*programs):
             pytest.skip(f"{program} is not installed")
 
 
+def need_sanitizers(compiler):
+    """Their libraries come in a package of their own."""
+    need(compiler)
+    if not _links_sanitizers(compiler):
+        pytest.skip(f"the sanitizers of {compiler} are not installed")
+
+
+@functools.cache
+def _links_sanitizers(compiler):
+    command = [compiler, *SANITIZERS, "-x", "c", "-", "-o", os.devnull]
+    return not subprocess.run(command, input=b"int main(){}", capture_output=True).returncode
+
+
 def succeed(*command):
     done = subprocess.run(
         [str(part) for part in command], capture_output=True, text=True, timeout=300
@@ -27,6 +42,7 @@ def succeed(*command):
 
 def self_test_program(model, *compiler):
     """`model` is a .c file that was exported with its self-test."""
+    need(compiler[0])
     program, test = model.with_suffix(".exe"), model.with_name(f"{model.stem}_test.c")
     succeed(*compiler, f"-D{model.stem.upper()}_SELF_TEST_MAIN", model, test, "-o", program)
     return program

@@ -22,6 +22,7 @@ from zipfile import ZipFile
 
 ROOT = Path(__file__).resolve().parent.parent
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+UV = (sys.executable, "-m", "uv")
 USER_EXTRAS = ("c", "dask")
 SMALL_MODEL = ROOT / "tests" / "fixtures" / "onnx" / "mlp.onnx"  # needs no TensorFlow
 
@@ -46,14 +47,14 @@ class Environment:
 
     def __init__(self, folder: Path, python: str) -> None:
         self.folder, self.home = folder, folder / "venv"
-        run(python, "-m", "venv", "--without-pip", self.home)
+        run(*UV, "venv", "--no-project", "--python", python, self.home)
         self.programs = self.home / ("Scripts" if sys.platform == "win32" else "bin")
 
     def run(self, program: str, *arguments: str | Path) -> str:
         return run(self.programs / program, *arguments, cwd=self.folder)
 
-    def pip(self, *arguments: str | Path) -> str:
-        return run(sys.executable, "-m", "pip", "--python", self.home, *arguments)
+    def pip(self, command: str, *arguments: str | Path) -> str:
+        return run(*UV, "pip", command, "--python", self.home, *arguments)
 
     def borrow_dependencies(self) -> None:
         """A path file is not followed into others, so an editable edgeopt stays out of reach."""
@@ -67,7 +68,7 @@ def build_wheel(folder: Path) -> Path:
     leftovers = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build", "edgeopt-*")
     shutil.copytree(ROOT, source, ignore=leftovers)
     files = [path for path in (source / "edgeopt").rglob("*") if path.is_file()]
-    run(sys.executable, "-m", "build", "--outdir", folder, source)
+    run(*UV, "build", "--python", sys.executable, "--out-dir", folder, source)
     (wheel,) = folder.glob("*.whl")
     with ZipFile(wheel) as archive:
         shipped = set(archive.namelist())
@@ -88,7 +89,7 @@ def install(route: str, environment: Environment) -> None:
         return
     wheel = build_wheel(environment.folder)
     if route == "quick":
-        environment.pip("install", "--no-deps", "--no-compile", wheel)
+        environment.pip("install", "--no-deps", wheel)
         environment.borrow_dependencies()
     else:
         environment.pip("install", wheel, *(lower_bounds() if route == "lowest" else []))

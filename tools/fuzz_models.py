@@ -73,7 +73,7 @@ def _awaited(connection: Connection, child: psutil.Process) -> Outcome:
             if time.monotonic() > deadline:
                 return Outcome("hang")
         return Outcome(*connection.recv())
-    except (EOFError, OSError, psutil.NoSuchProcess):
+    except EOFError, OSError, psutil.NoSuchProcess:
         return Outcome("crash")
 
 

@@ -34,7 +34,7 @@ def output_error(model: Model, actual: Calls, gpu: bool) -> float:
     for ours, theirs in zip(model.on_host.outputs or [], actual, strict=False):
         if [array.size for array in ours] != [np.size(array) for array in theirs]:
             raise _wrong(model.label, "have another size than on this computer")
-        worst = max([worst, *map(_difference, ours, theirs)])
+        worst = max([worst, *map(_difference, ours, theirs, strict=True)])
     if worst > (COARSE_LIMIT if gpu or _quantized(model) else FLOAT_LIMIT):
         raise _wrong(model.label, f"differ from this computer's by {worst:.1%} of their range")
     return worst

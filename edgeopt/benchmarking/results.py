@@ -70,7 +70,7 @@ class Timing:
     def comparison(self) -> Comparison:
         return Comparison(self.ratio, self.ratio_ci, self.verdict)
 
-    def against(self, baseline: "Timing") -> Comparison:
+    def against(self, baseline: Timing) -> Comparison:
         """This model's time over that of another from the same run."""
         return compare(self.process_us, baseline.process_us)
 

@@ -27,7 +27,7 @@ class Outcome(NamedTuple):
     """A command's result, for programs and for people."""
 
     data: dict[str, Any]
-    view: "RenderableType"
+    view: RenderableType
     failure: str | None = None  # exits with 1, after the result is shown
 
 

@@ -41,7 +41,7 @@ class ModelCard:
         return {k: v for k, v in self.to_dict().items() if k not in ("input_shape", "recipe")}
 
     @classmethod
-    def from_dict(cls, stored: dict[str, Any], origin: Path) -> "ModelCard":
+    def from_dict(cls, stored: dict[str, Any], origin: Path) -> ModelCard:
         if typed(int, stored["version"]) > VERSION:
             raise EdgeoptError(
                 f"{origin} holds names in version {stored['version']} of their format, and this "

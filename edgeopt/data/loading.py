@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from edgeopt.data.wording import listed
 from edgeopt.errors import EdgeoptError, UsageError
 from edgeopt.files import reading_from, require_kind
 
-Source: TypeAlias = str | Path | Dataset | Matched | np.ndarray | Sequence[Any] | Mapping[str, Any]
+type Source = str | Path | Dataset | Matched | np.ndarray | Sequence[Any] | Mapping[str, Any]
 _TEXT_TABLES = (".csv", ".tsv", ".tab", ".txt", ".data")
 _PARQUET = (".parquet", ".pq")
 _SPREADSHEETS = (".xlsx", ".xls", ".ods")

@@ -16,7 +16,7 @@ class Matched:
     reading: Reading
     classes: tuple[Label, ...] = ()
 
-    def without_labels(self) -> "Matched":
+    def without_labels(self) -> Matched:
         """For callers that need only the inputs, so that faults in the labels do not stop them."""
         named = self.reading.features is not None
         return Matched(self.source, replace(self.reading, target=None) if named else self.reading)

@@ -18,7 +18,7 @@ class Reading:
     image_size: tuple[int, int] | None = None
     image_channels: int | None = None
 
-    def for_input(self, sample: Sequence[int | None]) -> "Reading":
+    def for_input(self, sample: Sequence[int | None]) -> Reading:
         """Has images read at the size that a model's input takes."""
         height, width, channels = (*sample, 1)[:3] if len(sample) in (2, 3) else (None,) * 3
         if not height or not width or channels not in (1, 3):

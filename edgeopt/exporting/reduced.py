@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ from edgeopt.exporting.targets.base import Settings, Target, carried_from
 from edgeopt.exporting.targets.onnx import OnnxTarget
 from edgeopt.exporting.verification import Verifier
 from edgeopt.graph.graph import Graph, Node
-from edgeopt.graph.grids import PortScale
+from edgeopt.graph.grids import HIGHEST, PortScale
 from edgeopt.graph.ops import Elementwise, Linear, Softmax
 from edgeopt.passes import port_scaling
 from edgeopt.passes.halving import halve
@@ -159,27 +160,17 @@ class ReducedExport:
             return run_all(graph, samples, target.open(path).run)
 
         exact = outputs(graph)
-        return lambda variant: max(map(noise_share, exact, outputs(variant)))
+        return lambda variant: max(map(noise_share, exact, outputs(variant), strict=True))
 
     def write(self, target: Target, path: Path) -> Verdict:
-        precision, graph = self.reduction.precision, self.graph
-        if self._stock:
-            target.write_with_stock(graph, path, precision, self._split.calibration)
-        elif precision == "fp16":
-            graph, float_ops = halve(graph, self._kept(graph))
-            target.write(graph, path)
+        for limit in target.conv_limits if self.reduction.precision == "int8" else [HIGHEST]:
+            float_ops = self._write(target, path, limit)
+            runner = target.open(path)
+            after = run_all(self.graph, self._split.held_out, partial(self._real, runner))
+            judged = [gate.judge(values) for gate, values in zip(self._gates, after, strict=True)]
+            if not (faults := [fault for _, own in judged for fault in own]):
+                break
         else:
-            graph = to_integers(self._integers, target.runs_in_integers)
-            graph.origin = graph.origin | {"port_scales": self.scales}
-            target.write(graph, path)
-        runner = target.open(path)
-        if precision == "int8":
-            float_ops = target.float_operators(graph, path)
-        elif self._stock:
-            float_ops = []
-        after = run_all(self.graph, self._split.held_out, lambda batch: self._real(runner, batch))
-        judged = [gate.judge(values) for gate, values in zip(self._gates, after, strict=True)]
-        if faults := [fault for _, own in judged for fault in own]:
             raise VerificationError(
                 f"{path.name} was not written: on {self.samples} held-out samples, "
                 f"{'; '.join(faults[:3])} (--max-drop is {self.reduction.max_drop:g}). "
@@ -194,6 +185,21 @@ class ReducedExport:
         return Verdict(
             error, used, self._unverified, target.notes(runner) + self._notes, quality, float_ops
         )
+
+    def _write(self, target: Target, path: Path, conv_limit: int) -> list[str]:
+        """Gives what is left in float32."""
+        precision, graph = self.reduction.precision, self.graph
+        float_ops: list[str] = []
+        if self._stock:
+            target.write_with_stock(graph, path, precision, self._split.calibration, conv_limit)
+        elif precision == "fp16":
+            graph, float_ops = halve(graph, self._kept(graph))
+            target.write(graph, path)
+        else:
+            graph = to_integers(self._integers, target.runs_in_integers, conv_limit)
+            graph.origin = graph.origin | {"port_scales": self.scales}
+            target.write(graph, path)
+        return target.float_operators(graph, path) if precision == "int8" else float_ops
 
     def _real(self, runner: Runner, batch: list[np.ndarray]) -> list[np.ndarray]:
         """Runs a file on real values, whatever its ports hold."""

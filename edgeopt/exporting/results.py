@@ -29,7 +29,7 @@ class Port:
     zero_point: int | None = None
 
     @classmethod
-    def of(cls, name: str, tensor: Tensor, scale: PortScale | None) -> "Port":
+    def of(cls, name: str, tensor: Tensor, scale: PortScale | None) -> Port:
         if not scale:
             return cls(name, tensor.shape, tensor.dtype)
         numbers = (a.item() if a.size == 1 else a.tolist() for a in (scale.scale, scale.offset))

@@ -26,7 +26,7 @@ class Expectation:
     @classmethod
     def of(
         cls, values: np.ndarray, *, squashed: bool, precise: np.ndarray | None = None
-    ) -> "Expectation":
+    ) -> Expectation:
         """`squashed` marks values from an exponential, which runtimes round relative to 1.
 
         With `precise`, the float64 run, that is the truth and `values` shows the source's noise.

@@ -30,8 +30,8 @@ class Tensor:
     shape: Shape
     dtype: str = "float32"
     grid: Grid | None = None  # set where int8 values stand for real ones
-    producer: "Node | None" = field(default=None, repr=False)
-    readers: "list[Node]" = field(default_factory=list, repr=False)
+    producer: Node | None = field(default=None, repr=False)
+    readers: list[Node] = field(default_factory=list, repr=False)
 
     @property
     def rank(self) -> int:
@@ -148,19 +148,19 @@ class Graph:
     def carried(self) -> list[Node]:
         return [node for node in self if isinstance(node.op, Opaque)]
 
-    def with_outputs(self, outputs: dict[str, Tensor]) -> "Graph":
+    def with_outputs(self, outputs: dict[str, Tensor]) -> Graph:
         """The very same nodes, seen with other outputs."""
         graph = copy(self)
         graph.outputs = outputs
         return graph
 
-    def blank(self) -> "tuple[Graph, dict[Tensor, Tensor]]":
+    def blank(self) -> tuple[Graph, dict[Tensor, Tensor]]:
         """A graph with only the same inputs, and the new tensor for each old one."""
         graph = Graph(self.origin)
         inputs = self.inputs.items()
         return graph, {t: graph.add_input(name, t.shape, t.dtype, t.grid) for name, t in inputs}
 
-    def rewritten(self, rule: Rule = lambda *_: None) -> "Graph":
+    def rewritten(self, rule: Rule = lambda *_: None) -> Graph:
         """A new graph, made by `rule` from each node that an output depends on."""
         graph, new = self.blank()
         for node in self.upstream(self.outputs.values()):
@@ -171,7 +171,7 @@ class Graph:
         graph.outputs = {name: new[tensor] for name, tensor in self.outputs.items()}
         return graph
 
-    def expanded(self, steps: Callable[[Node], list[tuple[str, Op]]]) -> "Graph":
+    def expanded(self, steps: Callable[[Node], list[tuple[str, Op]]]) -> Graph:
         """Replaces each node by a chain of (name suffix, operator), unless that is empty."""
 
         def chain(graph: Graph, node: Node, inputs: list[Tensor]) -> Tensor | None:

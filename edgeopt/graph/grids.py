@@ -8,6 +8,8 @@ from numpy.typing import ArrayLike
 from edgeopt.graph.maps import Map
 
 LOWEST, HIGHEST = -128, 127
+# x86 without VNNI adds two products of uint8 and int8 in 16 bits, which holds weights up to this.
+REDUCED_RANGE = 64
 
 
 class Grid(NamedTuple):
@@ -17,7 +19,7 @@ class Grid(NamedTuple):
     zero_point: int
 
     @classmethod
-    def covering(cls, low: float, high: float) -> "Grid":
+    def covering(cls, low: float, high: float) -> Grid:
         low, high = min(float(low), 0.0), max(float(high), 0.0)
         scale = float(np.float32((high - low) / (HIGHEST - LOWEST))) or 1 / HIGHEST
         return cls(scale, int(np.clip(round(LOWEST - low / scale), LOWEST, HIGHEST)))
@@ -30,7 +32,7 @@ class Grid(NamedTuple):
     def high(self) -> float:
         return (HIGHEST - self.zero_point) * self.scale
 
-    def times(self, factor: float) -> "Grid":
+    def times(self, factor: float) -> Grid:
         """The grid on which `factor * x` loses nothing."""
         zero_point = self.zero_point if factor > 0 else LOWEST + HIGHEST - self.zero_point
         return Grid(float(np.float32(self.scale * abs(factor))), zero_point)
@@ -59,7 +61,7 @@ class PortScale(NamedTuple):
     zero_point: int | None
 
     @classmethod
-    def of(cls, grid: Grid, change: Map) -> "PortScale":
+    def of(cls, grid: Grid, change: Map) -> PortScale:
         """For real values that are `change` of what the grid stands for."""
         whole = Map.of(grid.scale, -grid.zero_point * grid.scale, change.rank).then(change)
         plain = not (change.axes or change.shifts) and change.scale.item() > 0

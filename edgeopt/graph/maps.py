@@ -51,11 +51,11 @@ class Map:
     shift: np.ndarray
 
     @classmethod
-    def of(cls, scale: ArrayLike, shift: ArrayLike, rank: int) -> "Map":
+    def of(cls, scale: ArrayLike, shift: ArrayLike, rank: int) -> Map:
         return cls(constant(scale, rank), constant(shift, rank))
 
     @classmethod
-    def identity(cls, rank: int) -> "Map":
+    def identity(cls, rank: int) -> Map:
         return cls(np.ones((1,) * rank), np.zeros((1,) * rank))
 
     @property
@@ -64,7 +64,7 @@ class Map:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple(map(max, self.scale.shape, self.shift.shape))
+        return tuple(map(max, self.scale.shape, self.shift.shape, strict=True))
 
     @property
     def axes(self) -> set[int]:
@@ -87,25 +87,25 @@ class Map:
     def __call__(self, values: np.ndarray) -> np.ndarray:
         return values * self.scale + self.shift
 
-    def then(self, other: "Map") -> "Map":
+    def then(self, other: Map) -> Map:
         return Map.of(self.scale * other.scale, other(self.shift), self.rank)
 
-    def scale_only(self) -> "Map":
+    def scale_only(self) -> Map:
         return Map.of(self.scale, 0, self.rank)
 
-    def shift_only(self) -> "Map":
+    def shift_only(self) -> Map:
         return Map.of(1, self.shift, self.rank)
 
-    def inverse(self) -> "Map":
+    def inverse(self) -> Map:
         size = np.abs(self.scale)
         if size.min() < 1 / _INVERTIBLE or size.max() > _INVERTIBLE:
             raise Blocked("would have to undo a scale that is zero or extreme")
         return Map.of(1 / self.scale, -self.shift / self.scale, self.rank)
 
-    def rearranged(self, function: ArrayFunction) -> "Map":
+    def rearranged(self, function: ArrayFunction) -> Map:
         return Map(compact(function(self.scale)), compact(function(self.shift)))
 
-    def equals(self, other: "Map") -> bool:
+    def equals(self, other: Map) -> bool:
         """Equal but for float64 rounding."""
         pairs = (self.scale, other.scale), (self.shift, other.shift)
         return all((np.abs(a - b) <= 1e-13 * np.abs(a)).all() for a, b in pairs)

@@ -22,7 +22,7 @@ class Window:
         size: tuple[int, ...],
         strides: tuple[int, ...] | None = None,
         dilations: tuple[int, ...] | None = None,
-    ) -> "Window":
+    ) -> Window:
         ones = (1,) * len(size)
         return cls(
             tuple(size), tuple(strides or ones), tuple(dilations or ones), ((0, 0),) * len(size)
@@ -36,10 +36,10 @@ class Window:
     def padded(self) -> bool:
         return self.pads is None or any(map(any, self.pads))
 
-    def with_pads(self, pads: Pads | None) -> "Window":
+    def with_pads(self, pads: Pads | None) -> Window:
         return replace(self, pads=pads)
 
-    def same(self, extent: Shape) -> "Window":
+    def same(self, extent: Shape) -> Window:
         """Padded to give ceil(extent / stride) outputs, with the odd element at the end."""
         pads = []
         for length, span, stride in zip(extent, self.spans, self.strides, strict=True):
@@ -68,7 +68,7 @@ class Window:
 
         return tuple(None if n is None else count(axis, n) for axis, n in enumerate(extent))
 
-    def lifted(self) -> "Window":
+    def lifted(self) -> Window:
         """A 1-D window as the 2-D one that is a single row high."""
         pads = None if self.pads is None else ((0, 0), *self.pads)
         return Window((1, *self.size), (1, *self.strides), (1, *self.dilations), pads)

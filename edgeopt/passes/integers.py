@@ -11,7 +11,7 @@ import numpy as np
 
 from edgeopt.graph import ops
 from edgeopt.graph.graph import Graph, Node, Tensor
-from edgeopt.graph.grids import Grid
+from edgeopt.graph.grids import HIGHEST, Grid
 
 Range = tuple[float, float]
 
@@ -57,8 +57,10 @@ def _only_selects(op: ops.Op) -> bool:
     return takes_maximum or isinstance(op, _MOVEMENT | ops.Concat) or op.kind in ("relu", "relu6")
 
 
-def to_integers(plan: IntegerPlan, native: Callable[[Node], bool]) -> Graph:
-    """`native` says whether the format can run a node in int8."""
+def to_integers(
+    plan: IntegerPlan, native: Callable[[Node], bool], conv_limit: int = HIGHEST
+) -> Graph:
+    """`native` says whether the format can run a node in int8. `conv_limit` bounds conv weights."""
     source = plan.graph
     inputs, outputs = plan.ports or (source.inputs, source.outputs)
     nodes = source.upstream(outputs.values(), lambda node: node.output in inputs.values())
@@ -96,9 +98,8 @@ def to_integers(plan: IntegerPlan, native: Callable[[Node], bool]) -> Graph:
         grid = None if keeps_grid(node.op) else _FIXED.get(node.op.kind, grids[node.output])
         op = node.op
         if isinstance(op, ops.Dense | ops.Conv) and operands[0].grid:
-            op = replace(
-                op, weights=_unbiased(op.weights, operands[0].grid, plan.means[node.input])
-            )
+            weights = replace(op.weights, limit=conv_limit if isinstance(op, ops.Conv) else HIGHEST)
+            op = replace(op, weights=_unbiased(weights, operands[0].grid, plan.means[node.input]))
         made[node.output] = graph.add(node.name, op, *operands, grid=grid)
     for name, tensor in outputs.items():
         graph.outputs[name] = on(plan.port_grid(tensor) if plan.ports else None, tensor, name)

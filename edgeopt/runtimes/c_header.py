@@ -1,7 +1,5 @@
 """The description of a generated C model that its header holds."""
 
-from __future__ import annotations
-
 import json
 import math
 import re

@@ -1,7 +1,5 @@
 """Generated C files, compiled for this computer and called through ctypes."""
 
-from __future__ import annotations
-
 import _ctypes
 import ctypes
 import os

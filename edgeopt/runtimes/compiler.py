@@ -1,7 +1,5 @@
 """Finds a C compiler, and builds generated models with it."""
 
-from __future__ import annotations
-
 import platform
 import re
 import shutil

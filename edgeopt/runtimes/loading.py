@@ -1,7 +1,5 @@
 """Picks the runtime for an exported file."""
 
-from __future__ import annotations
-
 from os import PathLike
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """Reads the ops of an ONNX graph. The one module here that needs `onnx`: import it late."""
 
-from __future__ import annotations
-
 from math import prod
 from pathlib import Path
 

@@ -28,7 +28,7 @@ class Budget:
     ram_bytes: int | None = None
 
     @classmethod
-    def of(cls, us: Any, flash: Any, ram: Any) -> "Budget":
+    def of(cls, us: Any, flash: Any, ram: Any) -> Budget:
         if us is not None and not (isinstance(us, Real) and 0 < float(us) < math.inf):
             raise UsageError(f"--budget-us must be a number above 0, not {us!r}.")
         limit = None if us is None else float(us)

@@ -11,12 +11,10 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass
 from importlib.util import find_spec
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 
 from edgeopt.errors import EdgeoptError, UsageError, brief
 from edgeopt.startup import prefer_lean_keras
-
-Result = TypeVar("Result")
 
 _USUAL_MOST_JOBS = 8  # each process holds a TensorFlow and a copy of the data
 _CLUSTER_WAIT_SECONDS = 20
@@ -39,9 +37,9 @@ class Workers:
         if self.scheduler and not find_spec("distributed"):
             raise EdgeoptError("--scheduler needs Dask; run `pip install 'dask[distributed]'`.")
 
-    def run(
+    def run[Result](
         self, function: Callable[..., Result], shared: Any, calls: Sequence[tuple[Any, ...]]
-    ) -> Generator[tuple[int, Result], None, None]:
+    ) -> Generator[tuple[int, Result]]:
         """Each `function(shared, *call)` with its place in `calls`, as it finishes.
 
         Nothing is left running once the iterator is exhausted or closed.
@@ -57,7 +55,7 @@ class Workers:
             yield from enumerate(function(shared, *call) for call in calls)
 
 
-def _in_processes(
+def _in_processes[Result](
     jobs: int, function: Callable[..., Result], shared: Any, calls: Sequence[tuple[Any, ...]]
 ) -> Iterator[tuple[int, Result]]:
     # TensorFlow does not survive a fork, and multiprocessing's spawn would run the caller's script
@@ -102,7 +100,7 @@ def _serve(parent: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def _on_cluster(
+def _on_cluster[Result](
     address: str, function: Callable[..., Result], shared: Any, calls: Sequence[tuple[Any, ...]]
 ) -> Iterator[tuple[int, Result]]:
     import distributed

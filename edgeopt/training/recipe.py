@@ -141,7 +141,7 @@ class Recipe:
         """All but `data`, which goes unused when the samples are given in memory."""
         return {f.name: getattr(self, f.name) for f in fields(self) if f.name != "data"}
 
-    def overridden(self, settings: Mapping[str, Any]) -> "Recipe":
+    def overridden(self, settings: Mapping[str, Any]) -> Recipe:
         """A copy with these settings. `None` stands for a flag that was not given."""
         known = [field.name for field in fields(self)]
         for key in settings:

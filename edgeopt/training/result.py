@@ -40,7 +40,7 @@ class TrainResult:
     `history` holds the learning curves, and the model is that of epoch `kept_epoch`.
     """
 
-    model: "keras.Model"
+    model: keras.Model
     output: Path | None
     data: str
     recipe: Recipe

@@ -21,7 +21,7 @@ class Splitter:
     groups: np.ndarray | None = None
     times: np.ndarray | None = None
 
-    def of_rows(self, rows: np.ndarray) -> "Splitter":
+    def of_rows(self, rows: np.ndarray) -> Splitter:
         groups, times = (None if each is None else each[rows] for each in (self.groups, self.times))
         return Splitter(self.strata[rows], groups, times)
 

@@ -26,7 +26,7 @@ class Part(NamedTuple):
     x: np.ndarray
     y: np.ndarray
 
-    def rows(self, chosen: np.ndarray | slice) -> "Part":
+    def rows(self, chosen: np.ndarray | slice) -> Part:
         return Part(self.x[chosen], self.y[chosen])
 
 

@@ -4,13 +4,15 @@ import subprocess
 import sys
 
 import numpy as np
+import keras
+import numpy as np
 import pytest
 from keras import layers as L
 
 import edgeopt
 from edgeopt.errors import UsageError
 from tests.commands import failure, run, run_json
-from tests.networks import network
+from tests.networks import inputs_for, network
 
 
 @pytest.fixture(scope="module")
@@ -43,12 +45,22 @@ def test_json_is_the_stored_report_and_holds_every_hash(saved, tmp_path):
 
 
 def test_a_channels_first_model_exports(tmp_path):
-    first = {"data_format": "channels_first"}
-    layers = [L.Conv2D(4, 3, **first), L.BatchNormalization(axis=1), L.MaxPooling2D(**first)]
-    model = network((3, 8, 8), [*layers, L.Conv2DTranspose(2, 3, 2, activation="sigmoid", **first)])
+    """TensorFlow runs it only with oneDNN, so a channels-last twin gives the answers."""
+
+    def layers(axis, **order):
+        start = [L.Conv2D(4, 3, **order), L.BatchNormalization(axis), L.MaxPooling2D(**order)]
+        return [*start, L.Conv2DTranspose(2, 3, 2, activation="sigmoid", **order)]
+
+    twin = network((8, 8, 3), layers(-1))
+    model = keras.Sequential([keras.Input((3, 8, 8)), *layers(1, data_format="channels_first")])
+    model.set_weights(twin.get_weights())
     model.save(tmp_path / "first.keras")
     printed = run_json("fuse-export", tmp_path / "first.keras", "-o", tmp_path)
     assert [file["verified"] for file in printed["files"]] == [True, True]
+    (x,) = inputs_for(twin)
+    for file in printed["files"]:
+        actual = edgeopt.load(file["path"])(np.moveaxis(x, -1, 1))
+        np.testing.assert_allclose(np.moveaxis(actual, 1, -1), twin(x), atol=1e-5)
 
 
 def test_the_source_is_never_overwritten(saved):

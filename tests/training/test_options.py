@@ -107,7 +107,9 @@ def test_early_stopping_keeps_the_best_epoch():
     losses = [epoch.validation_loss for epoch in result.history]
     assert len(losses) - 3 == result.kept_epoch == np.argmin(losses) + 1
     shorter = edgeopt.train(data=(TABLE, noise), hidden=64, lr=0.01, epochs=result.kept_epoch)
-    assert all(map(np.array_equal, result.model.get_weights(), shorter.model.get_weights()))
+    assert all(
+        map(np.array_equal, result.model.get_weights(), shorter.model.get_weights(), strict=True)
+    )
 
 
 def test_selus_broken_conditions_are_named():

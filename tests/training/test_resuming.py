@@ -44,7 +44,9 @@ def test_a_resumed_run_gives_the_uninterrupted_model(interrupted):
     resumed = edgeopt.train(data=DATA, output=interrupted, **SETTINGS)
     whole = edgeopt.train(data=DATA, **SETTINGS)
     assert (resumed.resumed_after, resumed.epoch_losses) == (2, whole.epoch_losses)
-    assert all(map(np.array_equal, resumed.model.get_weights(), whole.model.get_weights()))
+    assert all(
+        map(np.array_equal, resumed.model.get_weights(), whole.model.get_weights(), strict=True)
+    )
     assert list(interrupted.parent.iterdir()) == [interrupted]
 
 

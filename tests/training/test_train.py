@@ -12,7 +12,7 @@ from tests.commands import failure, run, run_json
 
 
 def same_weights(a, b):
-    return all(map(np.array_equal, a.get_weights(), b.get_weights()))
+    return all(map(np.array_equal, a.get_weights(), b.get_weights(), strict=True))
 
 
 def test_defaults_give_a_good_model_and_the_same_one_in_another_process(tmp_path):

@@ -42,7 +42,7 @@ class LocalDevice(Device):
         self._cores = self._machine.choose_cores(self.settings.cores, self.settings.threads)
         try:  # asking for what we have changes nothing, but fails where pinning is forbidden
             os.sched_setaffinity(0, os.sched_getaffinity(0))
-        except (AttributeError, OSError):
+        except AttributeError, OSError:
             self._cores = None
 
     def formats(self) -> dict[str, str | None]:

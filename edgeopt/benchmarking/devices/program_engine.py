@@ -64,7 +64,7 @@ class ProgramEngine:
         self._stop()
         return points
 
-    def _start(self, index: int) -> tuple["_ProgramTimer", float]:
+    def _start(self, index: int) -> tuple[_ProgramTimer, float]:
         self._stop()
         label, program, inputs = self._programs[index]
         # A copy of its own, so that every load puts the weights in fresh memory.

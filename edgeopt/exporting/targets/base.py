@@ -11,6 +11,7 @@ import numpy as np
 from edgeopt.errors import UnsupportedError
 from edgeopt.graph import ops
 from edgeopt.graph.graph import Graph, Node
+from edgeopt.graph.grids import HIGHEST
 from edgeopt.graph.ops import Opaque
 from edgeopt.passes.padding import lower_padding
 from edgeopt.passes.tidying import separate_outputs
@@ -33,6 +34,8 @@ class Settings:
 class Target(ABC):
     suffix: str
     precisions: tuple[str, ...] = ()  # besides float32
+    # Bounds on a convolution's int8 weights, the fastest first. The first to pass the gate is used.
+    conv_limits: tuple[int, ...] = (HIGHEST,)
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -47,7 +50,12 @@ class Target(ABC):
         """The operators in a written file."""
 
     def write_with_stock(
-        self, graph: Graph, path: Path, precision: str, calibration: Sequence[np.ndarray]
+        self,
+        graph: Graph,
+        path: Path,
+        precision: str,
+        calibration: Sequence[np.ndarray],
+        limit: int,
     ) -> None:
         """Reduces the precision of a model with carried Keras layers, by the format's own tools."""
         self.write(graph, path)

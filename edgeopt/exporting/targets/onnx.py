@@ -14,6 +14,7 @@ from edgeopt.exporting.targets.base import (
 )
 from edgeopt.graph import ops
 from edgeopt.graph.graph import Graph, Node
+from edgeopt.graph.grids import HIGHEST, REDUCED_RANGE
 from edgeopt.passes.layout import lay_out
 from edgeopt.passes.tidying import separate_outputs
 
@@ -25,6 +26,7 @@ _INTEGER_OR_MOVEMENT = re.compile(
 class OnnxTarget(Target):
     suffix = ".onnx"
     precisions = ("int8", "fp16")
+    conv_limits = (REDUCED_RANGE, HIGHEST)
 
     def write(self, graph: Graph, path: Path) -> None:
         from edgeopt.formats.onnx.stock_names import with_ports_of
@@ -40,13 +42,18 @@ class OnnxTarget(Target):
             path.write_bytes(write_onnx(graph, metadata))
 
     def write_with_stock(
-        self, graph: Graph, path: Path, precision: str, calibration: Sequence[np.ndarray]
+        self,
+        graph: Graph,
+        path: Path,
+        precision: str,
+        calibration: Sequence[np.ndarray],
+        limit: int,
     ) -> None:
         from edgeopt.formats.onnx.stock_precision import halve_file, quantize_file
 
         self.write(graph, path)
         if precision == "int8":
-            quantize_file(path, graph, calibration)
+            quantize_file(path, graph, calibration, reduce_range=limit < HIGHEST)
         else:
             halve_file(path)
 

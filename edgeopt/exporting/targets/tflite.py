@@ -28,7 +28,12 @@ class TFLiteTarget(Target):
         path.write_bytes(self._stock(graph, None, ()) if graph.carried() else self._native(graph))
 
     def write_with_stock(
-        self, graph: Graph, path: Path, precision: str, calibration: Sequence[np.ndarray]
+        self,
+        graph: Graph,
+        path: Path,
+        precision: str,
+        calibration: Sequence[np.ndarray],
+        limit: int,
     ) -> None:
         path.write_bytes(self._stock(graph, precision, calibration))
 

@@ -36,7 +36,7 @@ class Panel:
     pieces: list[Piece]
     repeats: list[Repeat]
 
-    def narrowed(self, most: int) -> Iterator["Panel"]:
+    def narrowed(self, most: int) -> Iterator[Panel]:
         """The same weights in panels of at most `most` vectors, to make room for several rows."""
         size = _even_share(len(self.pieces), most)
         first, pieces = self.pieces[0], self.pieces

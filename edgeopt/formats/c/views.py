@@ -25,7 +25,7 @@ class View:
         """The stored byte that stands for zero."""
         return (self.grid.zero_point if self.grid else 0) + 128 * (self.ctype == "uint8_t")
 
-    def counted(self, *, from_zero_point: bool = True) -> "View":
+    def counted(self, *, from_zero_point: bool = True) -> View:
         """The same bytes as whole steps, for a kernel whose constants hold the grid's scale."""
         shift = 0 if from_zero_point else self.zero_point
         return replace(self, grid=self.grid and Grid(1.0, self.grid.zero_point - shift))
@@ -33,29 +33,29 @@ class View:
     @classmethod
     def packed(
         cls, pointer: str, shape: Sequence[int], ctype: str = "float", grid: Grid | None = None
-    ) -> "View":
+    ) -> View:
         strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
         return cls(pointer, tuple(shape), strides, 0, ctype, grid)
 
     def at(self, point: Sequence[int]) -> int:
         return sum(index * stride for index, stride in zip(point, self.strides, strict=True))
 
-    def reshaped(self, shape: Sequence[int]) -> "View":
+    def reshaped(self, shape: Sequence[int]) -> View:
         """For a view that is packed."""
         return replace(View.packed(self.pointer, shape, self.ctype, self.grid), offset=self.offset)
 
-    def broadcast(self, shape: Sizes) -> "View":
+    def broadcast(self, shape: Sizes) -> View:
         pairs = zip(self.shape, self.strides, strict=True)
         return replace(self, shape=shape, strides=tuple(stride * (n > 1) for n, stride in pairs))
 
-    def part(self, start: Sequence[int], shape: Sequence[int], steps: Sequence[int] = ()) -> "View":
+    def part(self, start: Sequence[int], shape: Sequence[int], steps: Sequence[int] = ()) -> View:
         pairs = zip(self.strides, steps or [1] * len(shape), strict=True)
         strides = tuple(stride * step for stride, step in pairs)
         return replace(
             self, shape=tuple(shape), strides=strides, offset=self.offset + self.at(start)
         )
 
-    def picked(self, axes: Sequence[int]) -> "View":
+    def picked(self, axes: Sequence[int]) -> View:
         """With only these axes, in this order."""
         shape, strides = (tuple(each[axis] for axis in axes) for each in (self.shape, self.strides))
         return replace(self, shape=shape, strides=strides)

@@ -64,7 +64,7 @@ class Call:
             raise NotNative
         return axis
 
-    def channels_last(self, read: "Callable[[Call], Tensor]") -> Tensor:
+    def channels_last(self, read: Callable[[Call], Tensor]) -> Tensor:
         """Reads a layer that has a `data_format` as if that were channels last."""
         if getattr(self.layer, "data_format", None) != "channels_first" or self.input.rank < 3:
             return read(self)

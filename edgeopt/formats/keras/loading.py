@@ -3,8 +3,6 @@
 Keras is imported only once the file has passed every check that can do without it.
 """
 
-from __future__ import annotations
-
 import math
 import sys
 from collections.abc import Iterator
@@ -15,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from edgeopt.errors import EdgeoptError
 from edgeopt.formats.keras.legacy.custom import CustomObjects, resolve_custom_objects
 from edgeopt.formats.keras.legacy.stored import Stored, describe_file, describe_tf_keras
-from edgeopt.formats.keras.legacy.trust import refuse_code
+from edgeopt.formats.keras.legacy.trust import refuse_code, replace_bytecode
 from edgeopt.formats.source import explained
 
 if TYPE_CHECKING:
@@ -50,15 +48,17 @@ def load_keras(
     if _is_model_of("keras", source):
         return source
     with explained(source if isinstance(source, str | Path) else "the model"):
-        return _build(_describe(source, trust), resolve_custom_objects(custom_objects), trust)
+        stored, custom = _describe(source), resolve_custom_objects(custom_objects)
+        if stored.container != "memory":
+            stored = replace_bytecode(stored, custom, trust)
+            if not trust:
+                refuse_code(stored)
+        return _build(stored, custom, trust)
 
 
-def _describe(source: object, trust: bool) -> Stored:
+def _describe(source: object) -> Stored:
     if isinstance(source, str | Path):
-        stored = describe_file(Path(source))
-        if not trust:
-            refuse_code(stored)
-        return stored
+        return describe_file(Path(source))
     if not _is_model_of("tf_keras", source):
         raise EdgeoptError(f"expected a Keras model or its path, not a {type(source).__name__}.")
     with deep_recursion():

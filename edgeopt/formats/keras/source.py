@@ -17,7 +17,7 @@ from edgeopt.graph.graph import Graph
 from edgeopt.graph.ops import Cast
 from edgeopt.runtimes.keras_model import KerasRunner
 
-_TRANSPOSED = keras.layers.Conv1DTranspose | keras.layers.Conv2DTranspose
+_TRANSPOSED = tuple(getattr(keras.layers, f"Conv{rank}DTranspose") for rank in (1, 2, 3))
 
 
 class KerasSource(Source):

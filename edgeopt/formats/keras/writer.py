@@ -42,11 +42,14 @@ def build_keras(graph: Graph) -> keras.Model:
 
 
 def custom_objects_of(model: keras.Model) -> dict[str, Any]:
-    """The user's own classes and activations in `model`, which loading it again needs."""
+    """The user's own classes and functions in `model`, which loading it again needs."""
     used: list[Any] = [
         each
         for layer in model._flatten_layers()
-        for each in (type(layer), getattr(layer, "activation", None))
+        for each in (
+            type(layer),
+            *(getattr(layer, key, None) for key in ("activation", "function")),
+        )
     ]
     return {
         each.__name__: each

@@ -20,7 +20,7 @@ def refuse_huge_bodies(prepared_model: onnx.ModelProto) -> None:
         body.initializer.extend(outer[name] for name in (read - own) & outer.keys())
     try:
         model = onnx.shape_inference.infer_shapes(model)
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
+    except onnx.shape_inference.InferenceError, onnx.checker.ValidationError:
         return  # the reader names the node that is at fault
     for body in _bodies(model):
         for value in (*body.value_info, *body.output):

@@ -9,7 +9,7 @@ from onnx import helper, numpy_helper
 
 from edgeopt.graph import ops
 from edgeopt.graph.graph import Graph, Names, Node, Tensor
-from edgeopt.graph.grids import Grid
+from edgeopt.graph.grids import REDUCED_RANGE, Grid
 from edgeopt.graph.maps import ArrayFunction
 
 
@@ -87,10 +87,12 @@ class Builder:
         weights = op.weights
         if grid := node.input.grid:
             kernel, scales, bias = weights.integers(grid.scale)
+            # Larger signed weights could saturate. Unsigned ones are widened before they multiply.
+            dtype, zero = (np.int8, 0) if weights.limit <= REDUCED_RANGE else (np.uint8, 128)
             kernel_parts = [
-                self._constant(node, "kernel", arrange(kernel), np.int8),
+                self._constant(node, "kernel", arrange(kernel).astype(np.int16) + zero, dtype),
                 self._constant(node, "scales", scales),
-                self._constant(node, "zeros", np.zeros(len(scales)), np.int8),
+                self._constant(node, "zero_points", np.full(len(scales), zero), dtype),
             ]
             bias_parts = [
                 self._constant(node, "bias", bias, np.int32),

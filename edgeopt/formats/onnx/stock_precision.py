@@ -14,8 +14,10 @@ _WEIGHTED = ["Conv", "Gemm", "MatMul"]
 _FEWEST_TO_HALVE = 256
 
 
-def quantize_file(path: Path, graph: Graph, calibration: Sequence[np.ndarray]) -> None:
-    """With ONNX Runtime's own quantizer."""
+def quantize_file(
+    path: Path, graph: Graph, calibration: Sequence[np.ndarray], *, reduce_range: bool
+) -> None:
+    """With ONNX Runtime's own quantizer. Weights have 7 bits or no sign, so none saturates."""
     from onnxruntime import quantization
 
     batch = next(iter(graph.inputs.values())).shape[0] or 1
@@ -31,9 +33,18 @@ def quantize_file(path: Path, graph: Graph, calibration: Sequence[np.ndarray]) -
         def get_next(self) -> dict[str, np.ndarray] | None:
             return next(feeds, None)
 
+    types = quantization.QuantType
     try:
         quantization.quantize_static(
-            path, path, Reader(), op_types_to_quantize=_WEIGHTED, per_channel=True
+            path,
+            path,
+            Reader(),
+            op_types_to_quantize=_WEIGHTED,
+            per_channel=True,
+            reduce_range=reduce_range,
+            activation_type=types.QUInt8,
+            weight_type=types.QInt8 if reduce_range else types.QUInt8,
+            extra_options={"WeightSymmetric": True},
         )
     except Exception as error:  # it raises all sorts
         raise UnsupportedError(f"the stock quantizer failed: {brief(error)}") from error

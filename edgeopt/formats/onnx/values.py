@@ -49,11 +49,11 @@ class Value:
     constant: np.ndarray | None = None
     sizes: np.ndarray | None = None
     tensor: Tensor | None = None
-    base: "Value | None" = None
-    producer: "Call | None" = None
+    base: Value | None = None
+    producer: Call | None = None
 
     @classmethod
-    def of_constant(cls, name: str, array: np.ndarray) -> "Value":
+    def of_constant(cls, name: str, array: np.ndarray) -> Value:
         value = cls(name)
         value.hold(array)
         return value
@@ -124,7 +124,7 @@ class Value:
             raise Carry
         return self.dims
 
-    def made_by(self, op_type: str) -> "Call | None":
+    def made_by(self, op_type: str) -> Call | None:
         return self.producer if self.producer and self.producer.kind == op_type else None
 
     def refuse_if_huge(self) -> None:

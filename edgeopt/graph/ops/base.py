@@ -2,14 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 from edgeopt.graph.maps import Blocked, Map, Shape
 
 # How a tensor is stored: for each stored axis, the logical one, or None for an added unit axis.
 Axes = tuple[int | None, ...]
-
-T = TypeVar("T")
 
 
 class Site(NamedTuple):
@@ -55,7 +53,7 @@ class Op:
         return self
 
 
-def per_stored_axis(values: Sequence[T], axes: Axes, filler: T) -> tuple[T, ...]:
+def per_stored_axis[T](values: Sequence[T], axes: Axes, filler: T) -> tuple[T, ...]:
     return tuple(filler if axis is None else values[axis] for axis in axes)
 
 

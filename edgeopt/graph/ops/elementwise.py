@@ -52,7 +52,7 @@ class Affine(Elementwise):
         deviation: np.ndarray,
         gamma: np.ndarray | float = 1.0,
         beta: np.ndarray | float = 0.0,
-    ) -> "Affine":
+    ) -> Affine:
         """`(x - mean) / deviation * gamma + beta`, from arrays of the tensor's rank."""
         scale, rank = gamma / deviation, mean.ndim
         change = Map.of(scale, beta - mean * scale, rank)
@@ -66,18 +66,18 @@ class Affine(Elementwise):
     def parameters(self) -> int:
         return self.map.scale.size * self.map.scales + self.map.shift.size * self.map.shifts
 
-    def absorb_input(self, change: Map) -> "Affine":
+    def absorb_input(self, change: Map) -> Affine:
         return self._as(change.then(self.map), self.gives or self.map)
 
-    def absorb_output(self, change: Map) -> "Affine":
+    def absorb_output(self, change: Map) -> Affine:
         return self._as(self.map.then(change), (self.gives or self.map).then(change))
 
-    def _as(self, change: Map, gives: Map) -> "Affine":
+    def _as(self, change: Map, gives: Map) -> Affine:
         if self.role == "centring":
             raise Blocked("must stay a plain subtraction")
         return Affine(change, self.role, None, gives)
 
-    def rearranged(self, function: ArrayFunction) -> "Affine":
+    def rearranged(self, function: ArrayFunction) -> Affine:
         expects, gives = (m and m.rearranged(function) for m in (self.expects, self.gives))
         return Affine(self.map.rearranged(function), self.role, expects, gives)
 
@@ -114,7 +114,7 @@ class Activation(Elementwise):
             raise Blocked("lets only a positive scale through")
         return change
 
-    def rearranged(self, function: ArrayFunction) -> "Activation":
+    def rearranged(self, function: ArrayFunction) -> Activation:
         if self.function != "prelu":
             return self
         return replace(self, slopes=compact(function(self.slopes)))
@@ -147,5 +147,5 @@ class Softmax(Op):
     def kind(self) -> str:
         return "softmax"
 
-    def stored_as(self, axes: Axes) -> "Softmax":
+    def stored_as(self, axes: Axes) -> Softmax:
         return Softmax(axes.index(self.axis))

@@ -35,9 +35,10 @@ class Weights:
     output_scale: np.ndarray
     bias: np.ndarray
     half: bool = False  # whether files store the kernel in float16
+    limit: int = HIGHEST  # the largest size of a kernel value in int8
 
     @classmethod
-    def of(cls, kernel: np.ndarray, bias: np.ndarray | None, groups: int = 1) -> "Weights":
+    def of(cls, kernel: np.ndarray, bias: np.ndarray | None, groups: int = 1) -> Weights:
         *_, inputs, outputs = kernel.shape
         bias = np.zeros(outputs) if bias is None else np.asarray(bias, np.float64)
         return cls(kernel, groups, np.ones(inputs * groups), np.ones(outputs), bias)
@@ -59,7 +60,7 @@ class Weights:
     def integers(self, input_scale: float) -> IntegerWeights:
         """For inputs on a grid of this scale."""
         kernel = self.kernel()
-        scales = np.abs(kernel).reshape(-1, self.outputs).max(axis=0) / HIGHEST
+        scales = np.abs(kernel).reshape(-1, self.outputs).max(axis=0) / self.limit
         # Beside tiny weights an ordinary bias would overflow, so their scale is widened.
         scales = np.maximum(scales, np.abs(self.bias) / (input_scale * _LARGEST_BIAS))
         scales = np.maximum(scales, 1e-9 * scales.max() or 1.0).astype(np.float32)
@@ -78,16 +79,16 @@ class Weights:
             self.output_scale.reshape(self.groups, outputs),
         )
 
-    def reading(self, order: np.ndarray) -> "Weights":
+    def reading(self, order: np.ndarray) -> Weights:
         """For inputs that arrive as `x[order]`."""
         return replace(self, source=self.source[order], input_scale=self.input_scale[order])
 
-    def writing(self, order: np.ndarray) -> "Weights":
+    def writing(self, order: np.ndarray) -> Weights:
         """For outputs that leave as `y[order]`."""
         source, scale = self.source[:, order], self.output_scale[order]
         return replace(self, source=source, output_scale=scale, bias=self.bias[order])
 
-    def with_window(self, size: tuple[int, ...]) -> "Weights":
+    def with_window(self, size: tuple[int, ...]) -> Weights:
         return replace(self, source=self.source.reshape(*size, *self.source.shape[-2:]))
 
 
@@ -178,7 +179,7 @@ class ConvTranspose(_Windowed):
     """Each input adds one stamp of the kernel. `window.pads` are cropped from the result."""
 
     @classmethod
-    def of(cls, weights: Weights, window: Window) -> "ConvTranspose":
+    def of(cls, weights: Weights, window: Window) -> ConvTranspose:
         """Writes dilation, and negative crops, into the kernel as zeros: all formats have those."""
         assert window.pads is not None
         extra = [(max(-before, 0), max(-after, 0)) for before, after in window.pads]

@@ -97,12 +97,12 @@ class Concat(Op):
             return change.rearranged(lambda array: array.take(rows, self.axis, mode="clip"))
 
         lengths = self._lengths(site)
-        return list(map(stretch, np.cumsum([0, *lengths]), lengths))
+        return list(map(stretch, np.cumsum([0, *lengths]), lengths, strict=True))
 
     def _lengths(self, site: Site) -> list[int]:
         if site.output[self.axis] is None:
             raise Blocked("joins along a free dimension")
         return [shape[self.axis] or 0 for shape in site.inputs]
 
-    def stored_as(self, axes: Axes) -> "Concat":
+    def stored_as(self, axes: Axes) -> Concat:
         return Concat(axes.index(self.axis))

@@ -50,11 +50,11 @@ class Transpose(Op):
     order: tuple[int, ...]
 
     @classmethod
-    def channels_last(cls, rank: int) -> "Transpose":
+    def channels_last(cls, rank: int) -> Transpose:
         return cls((0, *range(2, rank), 1))
 
     @classmethod
-    def channels_first(cls, rank: int) -> "Transpose":
+    def channels_first(cls, rank: int) -> Transpose:
         return cls((0, rank - 1, *range(1, rank - 1)))
 
     def shape(self, *inputs: Shape) -> Shape:
@@ -93,7 +93,7 @@ class Pad(Op):
             raise Blocked("pads with zeros, which a shift does not reach")
         return change
 
-    def stored_as(self, axes: Axes) -> "Pad":
+    def stored_as(self, axes: Axes) -> Pad:
         return Pad(per_stored_axis(self.pads, axes, (0, 0)), self.value)
 
 
@@ -104,7 +104,7 @@ class Slice(Op):
     slices: tuple[slice, ...]
 
     @classmethod
-    def cropping(cls, crops: Pads) -> "Slice":
+    def cropping(cls, crops: Pads) -> Slice:
         return cls(tuple(slice(before, -after or None) for before, after in crops))
 
     def shape(self, *inputs: Shape) -> Shape:
@@ -137,7 +137,7 @@ class Slice(Op):
 
         return [Map.of(embedded(change.scale, 1.0), embedded(change.shift, 0.0), change.rank)]
 
-    def stored_as(self, axes: Axes) -> "Slice":
+    def stored_as(self, axes: Axes) -> Slice:
         return Slice(per_stored_axis(self.slices, axes, slice(None)))
 
 

@@ -37,7 +37,7 @@ class Pool(Spatial):
     def output_positions(self, positions: Shape) -> Shape:
         return self.window.outputs(positions)
 
-    def lifted(self) -> "Pool":
+    def lifted(self) -> Pool:
         return replace(self, window=self.window.lifted())
 
     def forward(self, maps: Sequence[Map], site: Site) -> Map:
@@ -54,7 +54,7 @@ class Upsample(Spatial):
     def output_positions(self, positions: Shape) -> Shape:
         return tuple(n and n * factor for n, factor in zip(positions, self.factors, strict=True))
 
-    def lifted(self) -> "Upsample":
+    def lifted(self) -> Upsample:
         return replace(self, factors=(1, *self.factors))
 
     def forward(self, maps: Sequence[Map], site: Site) -> Map:
@@ -87,7 +87,7 @@ class Reduce(Op):
             change = change.rearranged(lambda array: np.expand_dims(array, self.axes))
         return [_through(self.statistic, change, self.axes)]
 
-    def stored_as(self, axes: Axes) -> "Reduce":
+    def stored_as(self, axes: Axes) -> Reduce:
         """Added unit axes are reduced too."""
         places = (place for place, axis in enumerate(axes) if axis is None or axis in self.axes)
         return replace(self, axes=tuple(places))

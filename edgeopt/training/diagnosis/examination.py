@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import keras
 import numpy as np
@@ -25,8 +25,6 @@ from edgeopt.training.notes import recipe_notes
 from edgeopt.training.recipe import Recipe
 from edgeopt.training.saved import recipe_of, task_for_model
 from edgeopt.training.task import Task
-
-Measurement = TypeVar("Measurement")
 
 
 def examine_model(
@@ -143,7 +141,7 @@ def _examined(
     )
 
 
-def _attempt(
+def _attempt[Measurement](
     measure: Callable[[Probe], Measurement], probe: Probe, what: str, notes: list[str]
 ) -> Measurement | None:
     try:

@@ -42,7 +42,7 @@ class Probe:
     def weights(self) -> list[tf.Variable]:
         return [weight.value for weight in self.model.trainable_variables]
 
-    def first(self, rows: int) -> "Probe":
+    def first(self, rows: int) -> Probe:
         return replace(self, inputs=[x[:rows] for x in self.inputs], targets=self.targets[:rows])
 
     def scores(self, inputs: Sequence[Any]) -> tf.Tensor:

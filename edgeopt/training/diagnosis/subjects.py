@@ -29,7 +29,7 @@ class Rows(NamedTuple):
     targets: np.ndarray
 
     @classmethod
-    def of(cls, *parts: Part) -> "Rows":
+    def of(cls, *parts: Part) -> Rows:
         x, y = map(np.concatenate, zip(*parts, strict=True))
         chosen = _sample([x])
         return cls([x[chosen]], y[chosen])

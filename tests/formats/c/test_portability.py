@@ -14,7 +14,7 @@ from edgeopt.formats.c.processors import PROCESSORS
 from tests.c_programs import (
     SANITIZERS,
     STRICT,
-    need,
+    need_sanitizers,
     on_aarch64,
     on_cortex_m4,
     self_test_program,
@@ -62,7 +62,6 @@ def models(tmp_path_factory):
     ],
 )
 def test_any_target_is_right_and_free_of_warnings_with_any_compiler(models, target, compiler):
-    need(compiler.split()[0])
     succeed(self_test_program(models[target], *compiler.split(), *STRICT))
 
 
@@ -82,11 +81,16 @@ def test_the_self_test_fails_when_the_model_is_wrong(models, tmp_path):
     assert subprocess.run(on_cortex_m4(tmp_path / "net.c"), timeout=60).returncode == 1
 
 
+@pytest.fixture(scope="module")
+def sanitizers():
+    need_sanitizers("clang")
+
+
+@pytest.mark.usefixtures("sanitizers")
 @pytest.mark.filterwarnings("ignore:You are using a softmax")
 @settings(derandomize=True, deadline=None, max_examples=GRAPHS, database=None)
 @given(recipes)
 def test_random_graphs_under_the_sanitizers(recipe):
-    need("clang")
     keras.backend.clear_session(free_memory=False)
     target = list(PROCESSORS)[recipe[0] % len(PROCESSORS)]
     with tempfile.TemporaryDirectory() as folder:

@@ -10,7 +10,7 @@ from keras import layers as L
 import edgeopt
 from edgeopt.errors import EdgeoptError, UnsupportedError, UsageError
 from edgeopt.runtimes import compiler
-from tests.c_programs import SANITIZERS, STRICT, need, succeed
+from tests.c_programs import SANITIZERS, STRICT, need, need_sanitizers, succeed
 from tests.networks import exported, inputs_for, network, predict, real_model
 
 
@@ -63,7 +63,8 @@ def test_nan_in_gives_nan_out(target, tmp_path):
 
 
 def test_two_models_serve_many_threads_from_cpp(tmp_path):
-    need("g++", "gcc")
+    need_sanitizers("gcc")
+    need("g++")
     objects = []
     for name, width in ("first", 3), ("second", 5):
         model = network((70,), [L.Dense(90, "elu"), L.Dense(width)])

@@ -23,6 +23,11 @@ def tf_keras():
     return pytest.importorskip("tf_keras")
 
 
+def squash(x, gain):
+    """The fixtures hold this function as Python 3.11 bytecode."""
+    return keras.ops.tanh(x) * gain
+
+
 def fixture_path(name):
     return next(path for path in FIXTURES.glob(f"{name}*") if path.suffix != ".npz")
 
@@ -73,16 +78,17 @@ def entry_of(config, kind):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_outputs_are_those_that_keras_2_recorded(name):
-    assert_as_recorded(load_keras(fixture_path(name), trust="lambda" in name), name)
+    assert_as_recorded(load_keras(fixture_path(name), custom_objects={"squash": squash}), name)
 
 
 @pytest.mark.parametrize("name", [name for name in NAMES if name.endswith("h5")])
 def test_rebuilt_models_survive_cloning_and_saving(name, tmp_path):
-    model = load_keras(fixture_path(name), trust=True)
+    model = load_keras(fixture_path(name), custom_objects={"squash": squash})
     model.save(tmp_path / "again.keras")
-    clone = keras.models.clone_model(model)
+    with keras.saving.custom_object_scope({"squash": squash}):
+        clone = keras.models.clone_model(model)
     clone.load_weights(tmp_path / "again.keras")
-    for copy in (clone, load_keras(tmp_path / "again.keras")):
+    for copy in (clone, load_keras(tmp_path / "again.keras", custom_objects={"squash": squash})):
         assert_as_recorded(copy, name)
         assert copy.output_names == model.output_names
 

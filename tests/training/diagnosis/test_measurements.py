@@ -45,7 +45,7 @@ def test_the_top_eigenvalue_is_that_of_the_whole_hessian_of_a_network():
     with tf.GradientTape() as outer, tf.GradientTape() as inner:
         outer.watch(flat), inner.watch(flat)
         parts = tf.split(flat, [shape.num_elements() for shape in shapes])
-        w1, b1, w2, b2 = map(tf.reshape, parts, shapes)
+        w1, b1, w2, b2 = map(tf.reshape, parts, shapes, strict=True)
         logits = tf.tanh(X.astype(np.float64) @ w1 + b1) @ w2 + b2
         loss = tf.reduce_mean(tf.reduce_logsumexp(logits, 1) - tf.gather(logits, Y, batch_dims=1))
         gradient = inner.gradient(loss, flat)
@@ -115,6 +115,6 @@ def test_gradcheck_is_in_float64_throughout_and_leaves_the_model_as_it_was():
     check = check_gradients(probe)
     assert {weight.verdict for weight in check.weights} == {"right"}
     assert max(weight.relative_error for weight in check.weights) < 1e-6
-    assert all(map(np.array_equal, weights, probe.model.get_weights()))
+    assert all(map(np.array_equal, weights, probe.model.get_weights(), strict=True))
     assert probe.model(X).dtype == tf.float32
     assert np.array_equal(outputs, probe.model(X))

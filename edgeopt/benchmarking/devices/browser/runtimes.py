@@ -66,7 +66,7 @@ def _installed(folder: Path, package: str, path: str) -> Path:
     modules = folder / "node_modules" if (folder / "node_modules").is_dir() else folder
     try:
         version = json.loads((modules / package / "package.json").read_bytes())["version"]
-    except (OSError, ValueError, KeyError, TypeError):
+    except OSError, ValueError, KeyError, TypeError:
         version = None
     file = modules / package / path
     if version != PINS[package] or not file.is_file():

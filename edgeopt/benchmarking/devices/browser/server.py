@@ -93,7 +93,7 @@ class _Handler(BaseHTTPRequestHandler):
                 return self._send(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, message)
             posted = json.loads(self.rfile.read(size))
             response = self.server.exchange.receive(kind, posted["ticket"], posted["content"])
-        except (KeyError, TypeError, ValueError, RecursionError):
+        except KeyError, TypeError, ValueError, RecursionError:
             return self._send(HTTPStatus.BAD_REQUEST, b"the message is malformed.")
         except Refusal as refusal:
             return self._send(HTTPStatus.CONFLICT, str(refusal).encode())

@@ -1,4 +1,4 @@
-"""The function in a Keras 2 Lambda layer. Only trusted files get this far."""
+"""The function in a Keras 2 Lambda layer. Only trusted code for this Python gets this far."""
 
 import base64
 import hashlib
@@ -12,8 +12,6 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from edgeopt.errors import EdgeoptError, brief
-
 _serial_numbers = count()
 
 
@@ -22,14 +20,9 @@ def revive(dump: Sequence[Any], custom: dict[str, Any]) -> Callable[..., Any]:
     # The file has the code but not its globals; these are the names that such code tends to use.
     backend = tf.keras.backend
     names = {"tf": tf, "np": np, "keras": tf.keras, "K": backend, "backend": backend, **custom}
-    try:
-        code = marshal.loads(base64.b64decode(encoded))
-        cells = tuple(types.CellType(value) for value in closure or ())
-        function = types.FunctionType(code, names, None, tuple(defaults or ()), cells)
-    except (ValueError, TypeError, EOFError) as error:
-        raise EdgeoptError(
-            f"its code cannot be read ({brief(error)}); use the Python version that saved it."
-        ) from error
+    code = marshal.loads(base64.b64decode(encoded))
+    cells = tuple(types.CellType(value) for value in closure or ())
+    function = types.FunctionType(code, names, None, tuple(defaults or ()), cells)
     # Under a registered name Keras can copy the layer; as bytecode it would lose those globals.
     digest = hashlib.sha256(repr(dump).encode()).hexdigest()[:12]
     function.__name__ = f"lambda_{digest}_{next(_serial_numbers)}"

@@ -1,7 +1,6 @@
 """Keras 3's own files go to its own loader, past that loader's traps."""
 
 import json
-import shutil
 import tempfile
 import zipfile
 from pathlib import Path
@@ -21,18 +20,23 @@ def load(stored: Stored, custom: dict[str, Any], trust: bool) -> keras.Model:
     _refuse_cycles(stored)
     path = stored.source.resolve()
     suffix = ".h5" if stored.container == "hdf5" else ".keras"
-    patched = stored.container == "hdf5" and _protect_axes(stored)
+    in_hdf5 = stored.container == "hdf5"
+    edited = (in_hdf5 and _protect_axes(stored)) or stored.edited
     with tempfile.TemporaryDirectory() as scratch:
-        if stored.container == "archive" and _is_compressed(path):
+        if path.is_dir():
+            path = path.copy_into(scratch) if edited else path
+        elif not in_hdf5 and (edited or _is_compressed(path)):
             # Keras takes compressed zeros for a zip bomb; `check_archive` has judged that already.
             with zipfile.ZipFile(path) as archive:
                 archive.extractall(scratch)
             path = Path(scratch)
-        elif path.is_file() and (patched or path.suffix != suffix):  # Keras goes by the suffix
-            path = shutil.copyfile(path, Path(scratch, "model" + suffix))
-        if patched:
+        elif edited or path.suffix != suffix:  # Keras goes by the suffix
+            path = path.copy(Path(scratch, "model" + suffix))
+        if edited and in_hdf5:
             with h5py.File(path, "r+") as file:
                 file.attrs["model_config"] = json.dumps(stored.config)
+        elif edited:
+            (path / "config.json").write_text(json.dumps(stored.config))
         model = keras.saving.load_model(path, custom, compile=False, safe_mode=not trust)
     # From HDF5, a Normalization inside a nested model would keep its initial statistics.
     for layer in model._flatten_layers():
@@ -42,8 +46,6 @@ def load(stored: Stored, custom: dict[str, Any], trust: bool) -> keras.Model:
 
 
 def _is_compressed(path: Path) -> bool:
-    if path.is_dir():
-        return False
     with zipfile.ZipFile(path) as archive:
         return any(member.compress_type != zipfile.ZIP_STORED for member in archive.infolist())
 

@@ -1,7 +1,5 @@
 """Rebuilt layers in the order of their Keras 2 config, and giving them their weights."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

@@ -33,6 +33,7 @@ class Stored:
     size: float  # in bytes
     values: int = 0  # in its HDF5 datasets, which may be compressed
     backend: str = "tensorflow"
+    edited: bool = False  # whether `config` differs from the one in the file
 
     @property
     def label(self) -> str:

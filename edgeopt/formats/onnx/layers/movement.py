@@ -93,7 +93,7 @@ def _slice(call: Call) -> Reading:
     source, starts, ends = call.data(), call.integers(1), call.integers(2)
     axes, steps = call.integers(3, range(len(starts))), call.integers(4, [1] * len(starts))
     require(len(starts) == len(ends) == len(axes) == len(steps) and all(steps))
-    parts = dict(zip(axes, map(slice, starts, ends, steps), strict=True))
+    parts = dict(zip(axes, map(slice, starts, ends, steps, strict=True), strict=True))
     return Reading([source], _slicing(source, parts))
 
 
