@@ -56,7 +56,7 @@ class Splitter:
             starts = np.full(self.groups.max() + 1, len(moments))
             np.minimum.at(starts, self.groups, moments)
             moments = np.unique(starts[self.groups], return_inverse=True)[1]
-        _require_enough(moments.max() + 1, fewest, "different times")
+        _require_enough(int(moments.max()) + 1, fewest, "different times")
         return moments
 
     def _fold_of_row(self, count: int, seed: int) -> np.ndarray:

@@ -3,7 +3,6 @@ import json
 import subprocess
 import sys
 
-import numpy as np
 import keras
 import numpy as np
 import pytest

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import edgeopt
+from tests.formats.keras.test_legacy import squash
 from tests.networks import affine_ops, application, ops_left, real_model
 
 KERAS2 = Path(__file__).parents[1] / "fixtures" / "keras2"
@@ -48,7 +49,8 @@ def test_exports_of_keras_2_files_give_what_keras_2_recorded(recording, tmp_path
     with np.load(recording) as stored:
         inputs, outputs = ([stored[k] for k in sorted(stored) if k.startswith(s)] for s in "io")
     tolerance = 3e-3 if "mixed" in source.name else 1e-4  # recorded in float16
-    trust = "lambda" in source.name
-    for file in edgeopt.export(source, tmp_path, formats="tflite,onnx", trust=trust).files:
+    for file in edgeopt.export(
+        source, tmp_path, formats="tflite,onnx", custom_objects={"squash": squash}
+    ).files:
         for ours, theirs in zip(edgeopt.load(file.path).run(inputs), outputs, strict=True):
             np.testing.assert_allclose(ours, theirs, atol=tolerance * np.ptp(theirs))

@@ -62,8 +62,12 @@ def test_a_haswell_gives_what_the_operators_define(tmp_path, monkeypatch):
 
 
 def test_a_convolution_that_needs_all_eight_bits_gets_unsigned_weights(tmp_path):
-    model = network((4, 4, 8), [L.Conv2D(16, 3)])
-    narrow = int8(model, tmp_path / "narrow")
-    assert kernel_types(narrow) == {"int8"}
-    wide = int8(model, tmp_path / "wide", max_drop=0.9 * narrow.quality[0].drop)
-    assert kernel_types(wide) == {"uint8"}
+    first, second = L.Conv2D(8, 1, activation="relu"), L.Conv2D(16, 3)
+    model = network((4, 4, 8), [first, second])
+    assert kernel_types(int8(model, tmp_path / "even")) == {"int8"}
+    # Large weights on a dead channel leave few steps for the others.
+    first.bias.assign(np.r_[-1e4, first.bias.numpy()[1:]])
+    second.kernel.assign(np.where(np.arange(8)[:, None], second.kernel, 5))
+    narrow = int8(model, tmp_path / "narrow", max_drop=50)
+    wide = int8(model, tmp_path / "wide", max_drop=0.6 * narrow.quality[0].drop)
+    assert (kernel_types(narrow), kernel_types(wide)) == ({"int8"}, {"uint8"})

@@ -53,7 +53,8 @@ class OnnxTarget(Target):
 
         self.write(graph, path)
         if precision == "int8":
-            quantize_file(path, graph, calibration, reduce_range=limit < HIGHEST)
+            faster = limit < HIGHEST and any(isinstance(node.op, ops.Conv) for node in graph)
+            quantize_file(path, graph, calibration, reduce_range=faster)
         else:
             halve_file(path)
 

@@ -97,7 +97,7 @@ class Concat(Op):
             return change.rearranged(lambda array: array.take(rows, self.axis, mode="clip"))
 
         lengths = self._lengths(site)
-        return list(map(stretch, np.cumsum([0, *lengths]), lengths, strict=True))
+        return list(map(stretch, np.cumsum([0, *lengths[:-1]]), lengths, strict=True))
 
     def _lengths(self, site: Site) -> list[int]:
         if site.output[self.axis] is None:
