@@ -32,3 +32,9 @@ def check_unpacked_size(path: Path, unpacked: int) -> None:
             f"{path} unpacks to {unpacked >> 20:,} MB, over {MOST_UNPACKING_RATIO} times its "
             "size; if it is genuine, save it without compression."
         )
+
+
+def read_member(archive: zipfile.ZipFile, name: str) -> bytes:
+    """`ZipFile.read` would unpack a gigabyte at once before cutting it to the listed size."""
+    with archive.open(name) as member:
+        return member.read(archive.getinfo(name).file_size)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import stat
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -17,7 +18,7 @@ _SIGNATURES = {
     b"\x93NUMPY": "npy",
     b"\x08": "onnx",  # protobuf field 1, ir_version
 }
-_KIND_NAMES = {
+KIND_NAMES = {
     "hdf5": "an HDF5 file",
     "zip": "a zip archive (.keras or .npz)",
     "npy": "a NumPy array",
@@ -44,13 +45,13 @@ def reading_from(path: Path) -> Iterator[None]:
 def require_kind(path: Path, kinds: Iterable[str], wanted: str) -> str:
     """The kind of `path`, told from its content. Anything but `kinds` is an error."""
     with reading_from(path):
-        kind = _kind_of(path)
+        kind = kind_of(path)
     if kind not in kinds:
-        raise EdgeoptError(f"{path} is {_KIND_NAMES[kind]}; expected {wanted}.")
+        raise EdgeoptError(f"{path} is {KIND_NAMES[kind]}; expected {wanted}.")
     return kind
 
 
-def _kind_of(path: Path) -> str:
+def kind_of(path: Path) -> str:
     if path.is_dir():
         return "folder"
     if not path.exists():
@@ -75,26 +76,31 @@ def sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def refuse_overwrite(target: Path, inputs: Iterable[Path]) -> None:
-    for source in inputs:
+def is_one_of(target: Path, paths: Iterable[Path | None]) -> bool:
+    for path in filter(None, paths):
         with suppress(OSError, ValueError):  # one of them does not exist
-            if target.samefile(source):
-                raise UsageError(f"writing {target} would overwrite an input; choose another -o.")
+            if target.samefile(path):
+                return True
+    return False
 
 
-def require_writable(folder: Path, names: Iterable[str], inputs: Sequence[Path | None]) -> None:
+def require_writable(
+    folder: Path, names: Iterable[str], inputs: Sequence[Path | None], *, force: bool = False
+) -> None:
     """Fails now, not after the work, if these files could not be put in `folder`."""
-    _require_replaceable([folder / name for name in names], inputs)
+    for target in (folder / name for name in names):
+        if is_one_of(target, inputs):
+            raise UsageError(f"writing {target} would overwrite an input; choose another -o.")
+        if target.is_dir():
+            raise UsageError(f"{target} is a folder, where a file goes; choose another -o.")
+        # Renaming over a file takes no permission to write to it.
+        if not force and target.exists() and not target.stat().st_mode & stat.S_IWUSR:
+            raise EdgeoptError(
+                f"{target} is read-only; choose another -o, or add --force to replace it."
+            )
     # Tried in the nearest folder that exists, so that a failed run leaves no empty one.
     with staging(next(path for path in (folder, *folder.absolute().parents) if path.exists())):
         pass
-
-
-def _require_replaceable(targets: Iterable[Path], inputs: Sequence[Path | None]) -> None:
-    for target in targets:
-        refuse_overwrite(target, filter(None, inputs))
-        if target.is_dir():
-            raise UsageError(f"{target} is a folder, where a file goes; choose another -o.")
 
 
 @contextmanager
@@ -143,9 +149,8 @@ def lack_of_room(error: BaseException) -> str | None:
     return cause or (lack_of_room(earlier) if earlier else None)
 
 
-def put_in_place(drafts: Sequence[Path], folder: Path, inputs: Sequence[Path | None] = ()) -> None:
+def put_in_place(drafts: Sequence[Path], folder: Path) -> None:
     """Renames files that belong together into `folder`, in order. Ctrl-C does not stop halfway."""
-    _require_replaceable([folder / draft.name for draft in drafts], inputs)
     with ExitStack() as renames:
         for draft in reversed(drafts):
             renames.callback(draft.replace, folder / draft.name)

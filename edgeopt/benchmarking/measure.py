@@ -139,9 +139,11 @@ class _Run:
         model, opened, samples = self._models[index], self._opened[index], self.samples
         loads, process_us = samples.loads[index], samples.process_us[index]
         singles = np.concatenate([load.singles for load in loads])
-        p90, p99 = (
-            1e6 * float(np.percentile(singles, q)) if len(singles) else None for q in (90, 99)
+        p90, p95, p99 = (
+            1e6 * float(np.percentile(singles, q)) if len(singles) else None for q in (90, 95, 99)
         )
+        if given := [load.p95 for load in loads if load.p95]:
+            p95 = 1e6 * float(np.median(given))
         overheads = samples.overheads[opened.runtime]
         shapes = zip(model.inputs, model.feeds, strict=True)
         return Timing(
@@ -149,6 +151,7 @@ class _Run:
             runtime=opened.runtime,
             median_us=typical(process_us),
             p90_us=p90,
+            p95_us=p95,
             p99_us=p99,
             **compare(process_us, samples.process_us[0])._asdict(),
             overhead_us=1e6 * float(np.median(overheads)) if overheads else None,

@@ -38,6 +38,7 @@ class Load(NamedTuple):
     steady: bool
     loop_means: list[float]
     singles: list[float]  # empty where a route cannot time calls one by one
+    p95: float | None = None  # from a route that gives this in place of single calls
 
 
 class Point(NamedTuple):

@@ -46,7 +46,8 @@ class Timing:
     model: str
     runtime: str
     median_us: float
-    p90_us: float | None  # None where a route gives only means
+    p90_us: float | None  # None where a route does not give this percentile
+    p95_us: float | None
     p99_us: float | None
     ratio: float
     ratio_ci: tuple[float, float]
@@ -104,6 +105,7 @@ class BenchResult:
     incomplete: str | None = None  # the fault that ended the run early
     network: str | None = None  # the layer sizes of a standard comparison
     files: list[Path] = field(default_factory=list)
+    checksums: dict[str, str] = field(default_factory=dict)  # of the files written, by name
 
     def to_dict(self) -> dict[str, Any]:
         return {

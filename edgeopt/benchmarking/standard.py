@@ -60,6 +60,8 @@ def export_forms(
     title: str,
     progress: bool,
     device: Device | None = None,
+    *,
+    force: bool = False,
 ) -> dict[Form, Path]:
     """Every form of the model that `make_model(activation)` gives, in the order of the results."""
     files: dict[Form, Path] = {}
@@ -69,7 +71,9 @@ def export_forms(
         raise EdgeoptError(
             f"{device.settings.device} runs no format. {' '.join(_left_out(device))}"
         )
-    tuning: dict[str, Any] = {"target": device.c_target()} if "c" in formats else {}
+    options: dict[str, Any] = {"formats": formats, "data": data, "force": force}
+    if "c" in formats:
+        options["target"] = device.c_target()
     with progress_bar(title, len(ACTIVATIONS), enabled=progress) as advance:
         from edgeopt.exporting.pipeline import export
 
@@ -77,9 +81,7 @@ def export_forms(
             advance(0, activation)
             model = make_model(activation)
             for fused in False, True:
-                done = export(
-                    model, folder, formats=formats, fuse=fused, data=data, name=activation, **tuning
-                )
+                done = export(model, folder, fuse=fused, name=activation, **options)
                 files |= {Form(file.format, activation, fused): file.path for file in done.files}
             advance(1, "")
     return dict(sorted(files.items(), key=lambda item: formats.index(item[0].format)))

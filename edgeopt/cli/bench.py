@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from edgeopt.cli.options import force_option
 from edgeopt.cli.shell import Outcome, shell
 
 
@@ -64,6 +65,7 @@ from edgeopt.cli.shell import Outcome, shell
     show_default=True,
     help="Folder for bench.json, bench.csv and bench.png.",
 )
+@force_option
 @shell
 def bench(**options: Any) -> Outcome:
     """Time .tflite, .onnx and .c files, comparing each with the first.

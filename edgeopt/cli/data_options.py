@@ -38,7 +38,8 @@ data_options = together(
     click.option(
         "--split",
         metavar="|".join(SPLITS),
-        help="time holds out the latest rows. [default: random, stratified]",
+        help="auto keeps repeating IDs, recordings and duplicates on one side; time holds out "
+        "the latest rows. [default: auto]",
     ),
     click.option(
         "--image-size", metavar="HxW", help="Resize a folder's images. [default: the commonest]"

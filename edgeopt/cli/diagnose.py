@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from edgeopt.cli.data_options import data_options
-from edgeopt.cli.options import code_options
+from edgeopt.cli.options import code_options, force_option
 from edgeopt.cli.shell import Outcome, shell
 
 
@@ -31,6 +31,7 @@ from edgeopt.cli.shell import Outcome, shell
     show_default=True,
     help="Folder for diagnosis.png and diagnosis.json.",
 )
+@force_option
 @shell
 def diagnose(**options: Any) -> Outcome:
     """Say why a network trains badly, and what to change.

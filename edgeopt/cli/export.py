@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from edgeopt.cli.options import code_options, together
+from edgeopt.cli.options import code_options, force_option, together
 from edgeopt.cli.shell import Outcome, shell
 
 
@@ -50,7 +50,9 @@ _model_options = together(
     "--target-column", metavar="COLUMN", help="The labels in --data, if the model does not say."
 )
 @click.option("--quantize", metavar="int8|fp16", help="Reduce the precision; int8 needs --data.")
-@click.option("--io", default="float", metavar="float|int8", help="The type of int8 files' ports.")
+@click.option(
+    "--io", default="float", metavar="float|int8|uint8", help="The type of int8 files' ports."
+)
 @click.option(
     "--max-drop",
     default=1.0,
@@ -71,6 +73,16 @@ _model_options = together(
     help="What C is tuned for: host (default), avx512, avx2, neon, generic or cortex-m.",
 )
 @click.option("--self-test", is_flag=True, help="Add STEM_test.c, which checks C on your board.")
+@click.option(
+    "--max-batch",
+    type=click.IntRange(1),
+    metavar="N",
+    help="The most samples that C takes through together; 1 gives the smallest workspace.",
+)
+@click.option(
+    "--allow-unverified", is_flag=True, help="Write files even if agreeing would prove nothing."
+)
+@force_option
 @_model_options
 @shell
 def fuse_export(no_fuse: bool, **options: Any) -> Outcome:

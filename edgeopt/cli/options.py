@@ -20,9 +20,18 @@ def together(*options: Decorator) -> Decorator:
     return add
 
 
+force_option = click.option(
+    "--force", is_flag=True, help="Replace files that are read-only, edited, or not edgeopt's own."
+)
+
 code_options = together(
     click.option(
         "--custom-objects", metavar="MODULE", help="A module or .py file with your own layers."
     ),
     click.option("--trust", is_flag=True, help="Let the file run its own code (Lambda layers)."),
+    click.option(
+        "--bilinear",
+        metavar="half-pixel|asymmetric",
+        help="How an early tf.keras file upsamples, where it does not say.",
+    ),
 )

@@ -7,6 +7,7 @@ import click
 
 from edgeopt.cli.bench import bench
 from edgeopt.cli.data_options import data_options
+from edgeopt.cli.options import force_option
 from edgeopt.cli.shell import Outcome, shell
 from edgeopt.cli.train import train
 from edgeopt.errors import EdgeoptError
@@ -61,6 +62,7 @@ def _flags_of(command: click.Command, *names: str) -> list[click.Parameter]:
     help="What C is tuned for, as in fuse-export --target. [default: host; generic on a device]",
 )
 @data_options
+@force_option
 @shell
 def study(hidden: tuple[str, ...], **options: Any) -> Outcome:
     """Find the most accurate network within a latency budget.

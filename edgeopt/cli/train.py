@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from edgeopt.cli.data_options import data_options
+from edgeopt.cli.options import force_option
 from edgeopt.cli.shell import Outcome, shell
 from edgeopt.errors import EdgeoptError
 from edgeopt.training import recipe as recipes
@@ -64,6 +65,7 @@ def _any_of(choices: Iterable[str]) -> str:
 @_setting("--epochs", "N", "Passes over the data.", int)
 @_setting("--early-stopping", "N", "Stop after N epochs without gain, and keep the best.", int)
 @_setting("--seed", "N", "The same seed gives the same model.", int, str(recipes.Recipe.seed))
+@force_option
 @shell
 def train(**options: Any) -> Outcome:
     """Train a classifier or a regression and save it as a Keras model.

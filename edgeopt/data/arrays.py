@@ -3,6 +3,7 @@
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from edgeopt.archives import check_archive
 from edgeopt.data.dataset import Dataset, require_loadable
+from edgeopt.data.reading import Reading
 from edgeopt.errors import EdgeoptError, brief
 
 _FIELD_OF_KEY = {
@@ -63,7 +65,8 @@ def _whole_array(file: IO[bytes]) -> np.ndarray:
     return array
 
 
-def dataset_from_arrays(arrays: Mapping[str, Any], name: str, group: str | None = None) -> Dataset:
+def dataset_from_arrays(arrays: Mapping[str, Any], name: str, reading: Reading) -> Dataset:
+    group = reading.group
     keys: dict[str, str] = {}
     for key in arrays:
         field = _FIELD_OF_KEY.get(str(key).lower())
@@ -80,7 +83,17 @@ def dataset_from_arrays(arrays: Mapping[str, Any], name: str, group: str | None 
             "an array with one value for each training sample."
         )
     groups = np.asarray(arrays[group]) if group else None
-    return Dataset(name, groups=groups, **{field: arrays[key] for field, key in keys.items()})
+    dataset = Dataset(name, groups=groups, **{field: arrays[key] for field, key in keys.items()})
+    others = [key for key in arrays if isinstance(key, str) and key not in keys.values()]
+    if not (reading.infer_split and others):
+        return dataset
+    from edgeopt.data.identifiers import is_id_name, may_name_groups, repeating_ids
+
+    named = {
+        key: np.asarray(arrays[key]) for key in others if is_id_name(key) or may_name_groups(key)
+    }
+    fitting = {key: each for key, each in named.items() if each.shape == dataset.x_train.shape[:1]}
+    return replace(dataset, ids=repeating_ids(fitting))
 
 
 def brief_keys(arrays: Mapping[str, Any], limit: int = 8) -> str:

@@ -1,16 +1,17 @@
-"""The names that travel with a trained model: its features, its target and its classes.
+"""What travels with a trained model: its features, target and classes, and the rows that it saw.
 
-In a .keras file they are one more member of the archive, which Keras ignores. In memory they are
+In a .keras file they are further members of the archive, which Keras ignores. In memory they are
 an attribute of the model.
 """
 
 import json
 import zipfile
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from edgeopt.archives import check_archive, read_member
 from edgeopt.data.labels import Label
 from edgeopt.data.records import MALFORMED, list_of, typed
 from edgeopt.errors import EdgeoptError, brief
@@ -18,13 +19,17 @@ from edgeopt.files import reading_from
 
 VERSION = 1
 _MEMBER = "edgeopt.json"
+_SEEN_MEMBER = "edgeopt.rows"
 _ATTRIBUTE = "edgeopt_card"
 _MAX_BYTES = 2**26
 
 
 @dataclass(frozen=True)
 class ModelCard:
-    """Input `i` is `features[i]` and output `i` is `classes[i]`. `recipe` holds its settings."""
+    """Input `i` is `features[i]` and output `i` is `classes[i]`. `recipe` holds its settings.
+
+    `seen` has the shortened fingerprints of the training rows, where those are known.
+    """
 
     task: str
     target: str | None = None
@@ -32,9 +37,10 @@ class ModelCard:
     classes: tuple[Label, ...] = ()
     input_shape: tuple[int, ...] = ()
     recipe: dict[str, Any] = field(default_factory=dict)
+    seen: bytes | None = field(default=None, repr=False)
 
     def to_dict(self) -> dict[str, Any]:
-        return {"version": VERSION, **asdict(self)}
+        return {"version": VERSION, **{k: v for k, v in vars(self).items() if k != "seen"}}
 
     def names(self) -> dict[str, Any]:
         """The part that goes into an export's report."""
@@ -67,6 +73,8 @@ def attach_card(model: Any, card: ModelCard) -> None:
 def store_card(archive_path: Path, card: ModelCard) -> None:
     with zipfile.ZipFile(archive_path, "a") as archive:
         archive.writestr(zipfile.ZipInfo(_MEMBER), json.dumps(card.to_dict()))
+        if card.seen:
+            archive.writestr(zipfile.ZipInfo(_SEEN_MEMBER), card.seen)
 
 
 def card_of(model: Any) -> ModelCard | None:
@@ -77,11 +85,17 @@ def card_of(model: Any) -> ModelCard | None:
     try:
         if not path.is_file() or not zipfile.is_zipfile(path):
             return None
+        check_archive(path)
         with zipfile.ZipFile(path) as archive:
             if _MEMBER not in archive.namelist():
                 return None
             with archive.open(_MEMBER) as member:
-                return ModelCard.from_dict(json.loads(member.read(_MAX_BYTES)), path)
+                card = ModelCard.from_dict(json.loads(member.read(_MAX_BYTES)), path)
+            if _SEEN_MEMBER not in archive.namelist():
+                return card
+            if archive.getinfo(_SEEN_MEMBER).file_size % 4:
+                raise ValueError("its list of training rows is cut short")
+            return replace(card, seen=read_member(archive, _SEEN_MEMBER))
     except EdgeoptError:
         raise
     except Exception as error:  # the errors of the decompressors share no other base

@@ -70,7 +70,10 @@ class Cells:
         numeric = numeric_cells(distinct)
         # A few words among many numbers are slips, where "1, 2, other" is three classes.
         fractions = (numeric & matching(distinct, "[.,]")).mean() > 0.5
-        if numeric.all() or fractions or (numeric.sum() > 10 and numeric.mean() > 0.8):
+        numbers = numeric.all() or fractions or (numeric.sum() > 10 and numeric.mean() > 0.8)
+        # As numbers, the codes 010 and 10 would be one class.
+        codes = matching(distinct, r"^\d+$").all() and matching(distinct, r"^0\d").any()
+        if numbers and not codes:
             return self.numbers(name)
         texts = np.array([unicodedata.normalize("NFC", text) for text in distinct.to_pylist()])
         return texts[pc.index_in(column, distinct).to_numpy()]
@@ -87,7 +90,6 @@ class Cells:
 
     def codes(self, name: str) -> np.ndarray:
         """Equal numbers for equal cells."""
-        self.require_filled(name)
         column = self.table.columns[name]
         return pc.index_in(column, column.unique()).to_numpy()
 

@@ -2,12 +2,20 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 
 import numpy as np
 
 from edgeopt.data.cells import Cells
 from edgeopt.data.dataset import Dataset
-from edgeopt.data.identifiers import TIMESTAMP, looks_like, moments
+from edgeopt.data.identifiers import (
+    ID,
+    TIMESTAMP,
+    looks_like,
+    may_name_groups,
+    moments,
+    repeating_ids,
+)
 from edgeopt.data.reading import Reading
 from edgeopt.data.table import Table
 from edgeopt.data.wording import listed
@@ -35,10 +43,14 @@ def dataset_from_table(table: Table, reading: Reading) -> Dataset:
             f"{listed(list(table.columns), 12)}."
         )
     cells = Cells(table, [name for name in table.columns if name not in dropped])
+    if group:
+        cells.require_filled(group)
     unlabelled = not target or (for_a_model and not reading.needs_target and cells.is_blank(target))
     y = cells.labels(target) if target and not unlabelled else None
     candidates = [name for name in table.columns if name not in {target, group, *dropped}]
     judged = candidates if reading.by_time or not for_a_model else []
+    if reading.infer_split:  # a column that is dropped still says which rows belong together
+        judged = [name for name in table.columns if name not in (target, group)]
     suspects = {name: kind for name in judged if (kind := looks_like(cells, name))}
     notes = [*table.notes, *_label_notes(y)]
     if reading.features is None:
@@ -48,6 +60,18 @@ def dataset_from_table(table: Table, reading: Reading) -> Dataset:
     x = np.empty((len(table.row_numbers), len(features)), np.float32)
     for place, name in enumerate(features):
         x[:, place] = cells.numbers(name)
+    clocks = [name for name, kind in suspects.items() if kind == TIMESTAMP]
+    ids, times, clock = {}, None, None
+    if reading.by_time:
+        times = _times(cells, clocks, notes)
+    elif reading.infer_split:
+        named_groups = (
+            name for name in judged if suspects.get(name) == ID or may_name_groups(name)
+        )
+        ids = repeating_ids({name: cells.codes(name) for name in named_groups})
+        if clock := next(iter(clocks), None):
+            with suppress(EdgeoptError):  # the order of the rows then stands for that in time
+                times = moments(cells, clock)
     return Dataset(
         table.name,
         x,
@@ -55,8 +79,10 @@ def dataset_from_table(table: Table, reading: Reading) -> Dataset:
         features=reading.features or tuple(features),
         target=target,
         groups=cells.codes(group) if group else None,
-        times=_times(cells, suspects, notes) if reading.by_time else None,
+        times=times,
         notes=tuple(notes),
+        ids=ids,
+        clock=clock,
     )
 
 
@@ -92,9 +118,9 @@ def _matched(table: Table, features: tuple[str, ...]) -> list[str]:
     return [name for name in found.values() if name]
 
 
-def _times(cells: Cells, suspects: dict[str, str], notes: list[str]) -> np.ndarray | None:
-    for name, kind in suspects.items():
-        if kind == TIMESTAMP and (times := moments(cells, name)) is not None:
+def _times(cells: Cells, clocks: list[str], notes: list[str]) -> np.ndarray | None:
+    for name in clocks:
+        if (times := moments(cells, name)) is not None:
             notes.append(f"The order in time is that of {name!r}.")
             return times
     notes.append("The order in time is that of the rows.")

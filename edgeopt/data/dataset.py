@@ -1,6 +1,6 @@
 """A data set in memory, with its values as they were stored."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,9 @@ MAX_ARRAY_BYTES = 8 * 2**30
 class Dataset:
     """Axis 0 counts samples. Labels and the test part are optional.
 
-    `groups` and `times` have one value for each training row. `notes` say what reading assumed.
+    `groups` and `times` have one value for each training row, as have the `ids`, which are
+    columns that may serve as groups. `clock` names a column of timestamps. `notes` say what
+    reading assumed.
     """
 
     name: str
@@ -28,6 +30,8 @@ class Dataset:
     groups: np.ndarray | None = None
     times: np.ndarray | None = None
     notes: tuple[str, ...] = ()
+    ids: dict[str, np.ndarray] = field(default_factory=dict)
+    clock: str | None = None
 
     def __post_init__(self) -> None:
         for part, x_field, y_field in (("", "x_train", "y_train"), ("test ", "x_test", "y_test")):
@@ -46,11 +50,10 @@ class Dataset:
                         f"{self.name} has {len(x)} {part}samples but {len(y)} {part}labels; "
                         "give one label for each sample."
                     )
-        for field in ("groups", "times"):
-            values = getattr(self, field)
+        for what, values in ("groups", self.groups), ("times", self.times):
             if values is not None and np.shape(values) != (len(self.x_train),):
                 raise EdgeoptError(
-                    f"{self.name} has {len(self.x_train)} samples but {field} of shape "
+                    f"{self.name} has {len(self.x_train)} samples but {what} of shape "
                     f"{np.shape(values)}; give one value for each training sample."
                 )
         if self.x_test is not None and self.x_test.shape[1:] != self.x_train.shape[1:]:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice, pairwise
 from pathlib import Path
+from typing import TextIO
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +18,9 @@ from edgeopt.errors import EdgeoptError, brief
 
 _DELIMITERS = "\t;|,"  # the comma is last, as it may be a decimal mark beside any other
 _HEAD_ROWS = 200
+MOST_COLUMNS = 2**18
+MOST_LINE_CHARACTERS = 2**24
+_MOST_UNNAMED = 64  # columns after the last named one, to which short rows are filled up
 _CHUNK_CELLS = 2**17  # Python's strings are large, so only this many exist at a time
 _NUMBER = re.compile(r"\s*[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?\s*")
 _SUMMARY = re.compile(r"(grand |sub)?(totals?|sum|summe|gesamt|average|mean)\s*:?", re.IGNORECASE)
@@ -37,10 +41,12 @@ def read_delimited(path: Path, expected: Sequence[str] = ()) -> Table:
         raise EdgeoptError(f"{path} has no rows; give a table with a header and data.")
     place, has_header = _first_row(head, expected)
     first = head[place][1]
+    used = max(len(cells) - _blank_tail(cells) for _, cells in head[place:])
+    first = first[: used + _MOST_UNNAMED]
     names = column_names(first if has_header else [""] * len(first), str(path))
     rows = islice(_rows(path, delimiter, strict=True), place + has_header, None)
     notes = [] if has_header else [f"No header was found, so the columns are {names[0]} and on."]
-    body = _Body(path, first if has_header else None, len(names), notes)
+    body = _Body(path, head[place][1] if has_header else None, len(names), notes)
     columns = dict(zip(names, body.columns(rows), strict=True))
     for name, cell in zip(names, first, strict=True):
         if not cell.strip() and pc.all(pc.equal(columns[name], "")).as_py():
@@ -53,8 +59,15 @@ def _rows(path: Path, delimiter: str, *, strict: bool) -> Iterator[Row]:
     number = 0
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
-            reader = csv.reader(file, delimiter=delimiter, skipinitialspace=True, strict=strict)
+            reader = csv.reader(
+                _lines(file), delimiter=delimiter, skipinitialspace=True, strict=strict
+            )
             for number, cells in enumerate(reader, 1):
+                if len(cells) > MOST_COLUMNS:
+                    raise EdgeoptError(
+                        f"{path}, row {number}: it has {len(cells):,} cells, and the limit is "
+                        f"{MOST_COLUMNS:,}; remove the empty columns, or give an .npz file."
+                    )
                 if cells and (cells[0].strip("\x1a \t") or "".join(cells[1:]).strip()):
                     yield number, cells
     except UnicodeDecodeError as error:
@@ -66,6 +79,20 @@ def _rows(path: Path, delimiter: str, *, strict: bool) -> Iterator[Row]:
             raise EdgeoptError(
                 f"{path}, row {number + 1}: {brief(error)}; check that its quotes are closed."
             ) from error
+
+
+def _lines(file: TextIO) -> Iterator[str]:
+    while line := file.readline(MOST_LINE_CHARACTERS):
+        if len(line) == MOST_LINE_CHARACTERS:
+            raise EdgeoptError(
+                f"{file.name} has a line of over {MOST_LINE_CHARACTERS:,} characters; "
+                "give a table with one row on each line, or an .npz file."
+            )
+        yield line
+
+
+def _blank_tail(cells: list[str]) -> int:
+    return next((count for count, cell in enumerate(reversed(cells)) if cell.strip()), len(cells))
 
 
 def _regular_rows(head: list[Row]) -> int:

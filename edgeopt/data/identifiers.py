@@ -11,10 +11,16 @@ from edgeopt.errors import EdgeoptError
 
 ID, TIMESTAMP = "an ID", "a timestamp"
 _ID_WORDS = {"id", "uuid", "guid", "idx"}
-_ID_NAMES = re.compile(
-    r"(index|level|unnamed|row|serial|key|no|nr|subject|user|patient|participant|session"
-    r"|recording|trial)( (\d+|no|nr|num|number))?|index level \d+|(row|user|subject|patient)id"
+_NUMBERED = r"( ?(\d+|id|no|nr|num|number))?"
+_PEOPLE = re.compile(
+    rf"(subject|subj|user|patient|participant|person|speaker|volunteer){_NUMBERED}"
 )
+_RECORDINGS = re.compile(rf"(session|recording|trial){_NUMBERED}")
+# These also name measurements, so the values decide: rising with each row, or in stretches.
+_ROW_NAMES = re.compile(
+    rf"(index( level)?|level \d+|unnamed|row|serial|key){_NUMBERED}|(.* )?(no|nr)"
+)
+_STRETCH_NAMES = re.compile(rf"(run|file ?(name)?|device|experiment|group){_NUMBERED}")
 _CLOCK_WORDS = {"timestamp", "datetime", "date"}
 _TIME_WORDS = {"time", "t", "ts", "epoch", "millis", "seconds"}
 _MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
@@ -24,6 +30,7 @@ _DATE = (
 )
 _TIME_OF_DAY = r"^\d\d?:\d\d"
 _UNIX_TIME = 10**9  # seconds since 1970 reached this in 2001
+_FEW_GROUPS = 5
 _FEWEST_ROWS = 20  # with fewer, measurements are distinct or ordered by chance
 
 
@@ -32,7 +39,7 @@ def looks_like(cells: Cells, name: str) -> str | None:
     column, words = cells.table.columns[name], _words(name)
     if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
         return TIMESTAMP
-    named_id = bool(_ID_WORDS & set(words) or _ID_NAMES.fullmatch(" ".join(words)))
+    named_id = is_id_name(name)
     if is_text(column):
         head = column[:HEAD_CELLS]
         if matching(head, f"{_DATE}|{_TIME_OF_DAY}").mean() > 0.5:
@@ -48,13 +55,47 @@ def looks_like(cells: Cells, name: str) -> str | None:
         values = cells.numbers(name)
     except EdgeoptError:
         return ID if named_id else None
-    return _by_values(values, bool(_TIME_WORDS & set(words)), named_id)
+    return _by_values(values, name)
 
 
-def _by_values(values: np.ndarray, named_time: bool, named_id: bool) -> str | None:
-    steps = np.diff(values)
+def is_id_name(name: str) -> bool:
+    words = _words(name)
+    return bool(_ID_WORDS & set(words) or _is(_PEOPLE, name) or _is(_RECORDINGS, name))
+
+
+def repeating_ids(columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Of these columns of codes, those that name groups of rows. The safest to split by is first.
+
+    A person's rows are alike across recordings, and a coarse group holds the finer ones whole.
+    """
+    counts = {name: len(np.unique(codes)) for name, codes in columns.items()}
+
+    def names_groups(name: str) -> bool:
+        codes = columns[name]
+        in_stretches = np.count_nonzero(codes[1:] != codes[:-1]) + 1 == counts[name]
+        return 1 < counts[name] < len(codes) and (in_stretches or not _is(_STRETCH_NAMES, name))
+
+    def risk(name: str) -> tuple[bool, bool, int]:
+        return not _is(_PEOPLE, name), counts[name] < _FEW_GROUPS, counts[name]
+
+    return {name: columns[name] for name in sorted(filter(names_groups, columns), key=risk)}
+
+
+def may_name_groups(name: str) -> bool:
+    return _is(_STRETCH_NAMES, name) or name.lower() == "groups"
+
+
+def _is(names: re.Pattern[str], name: str) -> bool:
+    return bool(names.fullmatch(" ".join(_words(name))))
+
+
+def _by_values(values: np.ndarray, name: str) -> str | None:
+    steps, named_time = np.diff(values), bool(_TIME_WORDS & set(_words(name)))
     whole = bool((values == np.rint(values)).all())
-    if named_id and whole:
+    distinct = whole and len(np.unique(values)) == len(values)
+    if whole and is_id_name(name):
+        return ID
+    if distinct and _is(_ROW_NAMES, name) and (steps > 0).all():
         return ID
     if len(values) < _FEWEST_ROWS or not steps.any():
         return None
@@ -64,10 +105,9 @@ def _by_values(values: np.ndarray, named_time: bool, named_id: bool) -> str | No
     recent = values.min() >= _UNIX_TIME and values.max() < 2 * values.min()
     if (named_time and (ticking or recent)) or (ticking and recent):
         return TIMESTAMP
-    if not whole or len(np.unique(values)) < len(values):
-        return None
-    counter = np.ptp(values) < 1.2 * len(values) or not min(rises, falls)
-    return ID if counter or (recent and np.ptp(values) < values.min()) else None
+    # Being sorted makes no counter: files are often sorted by a feature.
+    counter = np.ptp(values) < 1.2 * len(values)
+    return ID if distinct and (counter or recent) else None
 
 
 def moments(cells: Cells, name: str) -> np.ndarray | None:

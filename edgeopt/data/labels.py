@@ -1,5 +1,7 @@
 """From users' labels to class indices, which are the positions in the model's output."""
 
+import re
+from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
@@ -20,8 +22,18 @@ class Labels(NamedTuple):
     test: np.ndarray | None  # UNSEEN where the training part lacks the class
 
 
+def as_numbers(y: np.ndarray) -> np.ndarray:
+    """Digits such as 07 as whole numbers, unless two would become one. Other labels as they are."""
+    if y.dtype.kind != "U" or not np.strings.isdecimal(y).all() or np.strings.str_len(y).max() > 18:
+        return y
+    numbers = y.astype(np.int64)
+    return numbers if len(np.unique(numbers)) == len(np.unique(y)) else y
+
+
 def looks_continuous(y: np.ndarray) -> bool:
     """Whether these are measurements to predict, as against the names or numbers of classes."""
+    if y.dtype.kind == "U" and np.strings.startswith(y, "0").any():
+        y = as_numbers(y)
     if y.dtype.kind not in "iuf":
         return False
     values, counts = np.unique(y[np.isfinite(y)], return_counts=True)
@@ -54,16 +66,22 @@ def encode_labels(y_train: np.ndarray, y_test: np.ndarray | None, name: str) -> 
 
 def places_among(classes: tuple[Label, ...], y: np.ndarray, what: str) -> np.ndarray:
     """Each label's place in `classes`, or UNSEEN. 7 is found as "7" too, and "TRUE" as True."""
-    index: dict[Label, int] = {str(label).casefold(): place for place, label in enumerate(classes)}
-    index |= {label: place for place, label in enumerate(classes)}
+    index = {label: place for place, label in enumerate(classes)}
     values, rows = np.unique(_one_label_a_row(y, what), return_inverse=True)
-    places = np.array([index.get(v, index.get(str(v).casefold(), UNSEEN)) for v in values.tolist()])
+    # A spreadsheet drops the zero of 07.
+    spellings = Counter(_unpadded(label) for label in classes)
+    loose = {_unpadded(c): place for place, c in enumerate(classes) if spellings[_unpadded(c)] == 1}
+    places = np.array([index.get(v, loose.get(_unpadded(v), UNSEEN)) for v in values.tolist()])
     if (places == UNSEEN).all():
         raise EdgeoptError(
             f"none of {what} (such as {values[0].item()!r}) is among the training labels "
             f"(such as {classes[0]!r}); label both parts alike."
         )
     return places[rows]
+
+
+def _unpadded(label: Label) -> str:
+    return re.sub(r"^0+(?=\d+$)", "", str(label).casefold())
 
 
 def known_places(classes: tuple[Label, ...], y: np.ndarray, what: str) -> np.ndarray:
@@ -130,7 +148,7 @@ def class_indices(
         own, every = (_one_label_a_row(each, "the labels") for each in (labels, all_labels))
     except EdgeoptError:
         return None
-    classes = np.unique(every)
-    if every.dtype.kind in "iu" and classes[0] >= 0 and classes[-1] < outputs:
-        return tuple(range(outputs)), own
+    classes, numbers = np.unique(every), as_numbers(every)
+    if numbers.dtype.kind in "iu" and numbers.min() >= 0 and numbers.max() < outputs:
+        return tuple(range(outputs)), as_numbers(own)
     return (tuple(classes.tolist()), classes.searchsorted(own)) if len(classes) == outputs else None

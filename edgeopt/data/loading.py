@@ -50,7 +50,7 @@ def load_data(source: Source, reading: Reading = AS_STORED) -> Dataset:
     if isinstance(source, Matched):
         source, reading = source.source, source.reading
     with _opened(source, reading) as (name, content):
-        dataset = _as_dataset(content, name, reading.group)
+        dataset = _as_dataset(content, name, reading)
     _refuse_idle_settings(dataset, reading)
     return dataset
 
@@ -183,11 +183,11 @@ def _refuse_idle_settings(dataset: Dataset, reading: Reading) -> None:
         raise UsageError(f"{dataset.name} has no named columns, so leave out {flag}.")
 
 
-def _as_dataset(content: Any, name: str, group: str | None = None) -> Dataset:
+def _as_dataset(content: Any, name: str, reading: Reading = AS_STORED) -> Dataset:
     if isinstance(content, Dataset):
         return content
     if isinstance(content, Mapping):
-        return dataset_from_arrays(content, name, group)
+        return dataset_from_arrays(content, name, reading)
     if not isinstance(content, tuple):
         return Dataset(name, content)
     if len(content) != 2:

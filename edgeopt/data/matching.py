@@ -15,6 +15,7 @@ class Matched:
     source: Any
     reading: Reading
     classes: tuple[Label, ...] = ()
+    seen: bytes | None = None  # as in the model's card
 
     def without_labels(self) -> Matched:
         """For callers that need only the inputs, so that faults in the labels do not stop them."""
@@ -28,4 +29,5 @@ def matched(source: Any, card: ModelCard | None, target: str | None = None) -> A
         return source
     if card is None:
         return Matched(source, Reading(target))
-    return Matched(source, Reading(target or card.target, features=card.features), card.classes)
+    reading = Reading(target or card.target, features=card.features)
+    return Matched(source, reading, card.classes, card.seen)

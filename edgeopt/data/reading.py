@@ -13,6 +13,7 @@ class Reading:
     keep: tuple[str, ...] = ()
     group: str | None = None
     by_time: bool = False
+    infer_split: bool = False  # look for repeating IDs and timestamps to split by
     needs_target: bool = False
     features: tuple[str, ...] | None = None
     image_size: tuple[int, int] | None = None

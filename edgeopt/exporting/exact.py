@@ -34,6 +34,7 @@ class ExactExport:
         self.graph = verifier.without_taps(tapped)
         self.scales: dict[str, PortScale] = {}
         self.samples = len(verifier.samples[0])
+        self.held_out: int | None = None
 
     def write(self, target: Target, path: Path) -> Verdict:
         taps = []
@@ -47,10 +48,10 @@ class ExactExport:
                 taps = self.verifier.run(target.open(twin))
         runner = target.open(path)
         actual = self.verifier.run(runner) + taps[len(runner.outputs) :]
-        notes = target.notes(runner)
+        notes = target.notes(runner) + self.verifier.notes
         del runner  # the check may need the room for a float64 run
         return Verdict(*self.verifier.check(path.name, actual), notes)
 
     def known_answers(self, runner: Runner) -> tuple[list[np.ndarray], list[np.ndarray]]:
         # Seeded afresh, so that no row of the user's data ends up in their firmware.
-        return Verifier(self.verifier.source, None).known_answers(runner)
+        return Verifier(self.verifier.source, None, allow_unverified=True).known_answers(runner)

@@ -1,4 +1,4 @@
-"""Judges a reduced-precision file on held-out samples. One that loses too much is not written.
+"""Judges a reduced-precision file on samples not calibrated on. One that loses too much is not written.
 
 Loss is in points: of accuracy with class labels, of R² with continuous ones. Without labels it is
 the accuracy that the source's own probabilities expect to lose or, for other outputs, the error's
@@ -28,7 +28,10 @@ class ClassRecall:
 
 @dataclass(frozen=True)
 class Quality:
-    """One output, before and after. `drop` is in points of `measure`; the others are fractions."""
+    """One output, before and after. `drop` is in points of `measure`; the others are fractions.
+
+    Accuracies and recalls leave out the rows that the model is known to have been trained on.
+    """
 
     output: str
     samples: int
@@ -60,7 +63,10 @@ def noise_share(before: np.ndarray, after: np.ndarray) -> float:
 
 @dataclass(frozen=True)
 class Gate:
-    """`before` is the source's output. `labels` go with it, and `all_labels` name every class."""
+    """`before` is the source's output. `labels` go with it, and `all_labels` name every class.
+
+    `held_out` marks the rows that the model was not trained on, where that is known.
+    """
 
     output: str
     before: np.ndarray
@@ -68,6 +74,7 @@ class Gate:
     labels: np.ndarray | None
     all_labels: np.ndarray | None
     max_drop: float
+    held_out: np.ndarray | None = None
 
     def judge(self, after: np.ndarray) -> tuple[Quality, list[str]]:
         """The figures, and each reason to refuse the file."""
@@ -118,14 +125,25 @@ class Gate:
             if len(old) == len(labels) and (
                 found := class_indices(labels, self.all_labels, classes)
             ):
-                names, truth = found
-                faults = _lost_classes(names, truth, old, new, self.max_drop)
-                return _with_accuracy(quality, names, truth, old, new), list(faults)
+                return self._classified(quality, *found, old, new)
         if self.probabilities or labels.dtype.kind not in "fiu" or labels.size != before.size:
             return None
         truth = labels.reshape(before.shape)
         drop = 100 * (noise_share(truth, after) - noise_share(truth, before))
         return replace(quality, measure="R²", drop=drop), []
+
+    def _classified(
+        self, quality: Quality, names: tuple[Label, ...], *answers: np.ndarray
+    ) -> tuple[Quality, list[str]]:
+        """`answers` are the true ones, the source's and the file's."""
+        truth, old, new = answers
+        drop = 100 * float((old == truth).mean() - (new == truth).mean())
+        quality = replace(quality, measure="accuracy", drop=drop)
+        faults = list(_lost_classes(names, truth, old, new, self.max_drop))
+        if self.held_out is not None:
+            truth, old, new = (each[self.held_out] for each in answers)
+            faults = faults or list(_lost_classes(names, truth, old, new, self.max_drop))
+        return _with_accuracy(quality, names, truth, old, new) if len(truth) else quality, faults
 
 
 def _with_accuracy(
@@ -139,8 +157,6 @@ def _with_accuracy(
     before, after = (float((each == truth).mean()) for each in (old, new))
     return replace(
         quality,
-        measure="accuracy",
-        drop=100 * (before - after),
         accuracy_before=before,
         accuracy_after=after,
         classes=[recall(index) for index in np.unique(truth)],

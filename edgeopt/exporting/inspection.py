@@ -26,7 +26,12 @@ class Inspection:
 
 
 def inspect(
-    model: Any, *, input_shape: Shapes = None, custom_objects: Any = None, trust: bool = False
+    model: Any,
+    *,
+    input_shape: Shapes = None,
+    custom_objects: Any = None,
+    trust: bool = False,
+    bilinear: str | None = None,
 ) -> Inspection:
     """Takes whatever `export` takes, and TFLite files."""
     path = as_path(model)
@@ -36,11 +41,11 @@ def inspect(
 
         layers, folds, carried = list_tflite(path), None, []
     else:
-        graph = open_source(model, input_shape, custom_objects, trust).graph
+        graph = open_source(model, input_shape, custom_objects, trust, bilinear).graph
         # Laid out as its own format would be, so that shapes read as its author wrote them.
-        layers = list_layers(
-            lay_out(graph, channels_first="onnx" in graph.origin, merge_pads=False)
-        )
+        from_onnx = "onnx" in graph.origin
+        as_written = lay_out(graph, channels_first=from_onnx, merge_pads=False)
+        layers = list_layers(as_written, has_batch_axis=not from_onnx)
         folds, carried = optimise(graph)[1], [str(node) for node in graph.carried()]
     parameters = sum(layer.parameters for layer in layers)
     multiply_adds = sum(layer.multiply_adds or 0 for layer in layers)

@@ -1,13 +1,17 @@
 """read -> Graph -> fold -> write -> verify against the source -> put in place."""
 
+import hashlib
 import json
+import pickle
 import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from edgeopt.data.card import attach_card, card_of
+from edgeopt.data.loading import source_path
 from edgeopt.data.matching import matched
 from edgeopt.errors import UnsupportedError, UsageError
 from edgeopt.exporting.exact import ExactExport
@@ -16,9 +20,11 @@ from edgeopt.exporting.reduced import ReducedExport, Reduction
 from edgeopt.exporting.results import Companion, ExportedFile, ExportResult, FuseResult, Port
 from edgeopt.exporting.targets import TARGETS, KerasTarget, OnnxTarget, Settings, Target
 from edgeopt.exporting.verification import Verifier
-from edgeopt.files import put_in_place, refuse_overwrite, sha256, staging
+from edgeopt.files import sha256, staging
 from edgeopt.graph.graph import Graph, Tensor
 from edgeopt.graph.grids import PortScale
+from edgeopt.graph.ops import Opaque
+from edgeopt.outputs import Outputs, read_record
 from edgeopt.passes.centring import keep_large_subtractions
 from edgeopt.passes.folding import Fate, fold
 from edgeopt.passes.layout import lay_out
@@ -52,19 +58,23 @@ def export(
     name: str | None = None,
     target: str = "host",
     self_test: bool = False,
+    max_batch: int | None = None,
     input_shape: Shapes = None,
     custom_objects: Any = None,
     trust: bool = False,
+    bilinear: str | None = None,
+    allow_unverified: bool = False,
+    force: bool = False,
 ) -> ExportResult:
     """Folds `model`, a path or a Keras or ONNX model, and writes verified files into `output`.
 
     Nothing is written unless every file agrees with the source, on `data` or on seeded inputs;
-    or, with `quantize`, unless it loses at most `max_drop` points on held-out rows.
+    or, with `quantize`, unless it loses at most `max_drop` points on rows not calibrated on.
     """
-    settings = Settings(fuse, target, self_test)
+    settings = Settings(fuse, target, self_test, max_batch, io == "uint8")
     writers = {each: TARGETS[each](settings) for each in _format_names(formats)}
-    if "c" not in writers and (self_test or target != "host"):
-        raise UsageError("--target and --self-test are for C; add --format c.")
+    if "c" not in writers and (self_test or max_batch or target != "host"):
+        raise UsageError("--target, --self-test and --max-batch are for C; add --format c.")
     kept = [keep_float] if isinstance(keep_float, str) else list(keep_float)
     reduction = Reduction(quantize, io, max_drop, kept) if quantize else None
     if reduction:
@@ -73,21 +83,23 @@ def export(
         raise UsageError("--io and --keep-float go with --quantize.")
     path, folder = as_path(model), Path(output)
     stem = _stem(model, name) + "_unfused" * (not fuse) + (f"_{quantize}" if quantize else "")
-    report = folder / f"{stem}.report.json"
-    for writer in writers.values():
-        refuse_overwrite(folder / (stem + writer.suffix), filter(None, (path, as_path(data))))
+    outputs = export_outputs(folder, stem, [path, source_path(data)], force)
+    outputs.check([stem + ending for writer in writers.values() for ending in writer.endings()])
 
     card = card_of(model)
     data = matched(data, card, target_column)
-    source = open_source(model, input_shape, custom_objects, trust)
+    source = open_source(model, input_shape, custom_objects, trust, bilinear)
     source.graph.origin["card"] = card
-    verifier = Verifier(source, data)
+    verifier = Verifier(source, data, allow_unverified)
     graph, fates = optimise(verifier.with_taps(), fuse=fuse, for_integers=quantize == "int8")
     files = []
     skipped: dict[str, str] = {}
     with staging(folder) as scratch, staging(scratch) as trials:
         exact = ExactExport(graph, verifier)
-        route = ReducedExport(exact, reduction, data, trials) if reduction else exact
+        route: ExactExport | ReducedExport = exact
+        if reduction:
+            by_feature = all(writer.scales_each_feature for writer in writers.values())
+            route = ReducedExport(exact, reduction, data, trials, by_feature)
         for format, writer in writers.items():
             draft = scratch / (stem + writer.suffix)
             try:
@@ -96,9 +108,11 @@ def export(
                 if formats is not None or len(skipped) == len(writers) - 1:
                     raise UnsupportedError(f"cannot write {format}: {reason}") from reason
                 skipped[format] = str(reason)
+        digest = sha256(path) if path else None
         result = ExportResult(
             source=path,
-            source_sha256=sha256(path) if path else None,
+            source_sha256=digest,
+            model_sha256=_model_digest(source.graph, digest),
             fused=fuse,
             precision=quantize or "float32",
             inputs=_ports(graph.inputs, route.scales),
@@ -107,15 +121,40 @@ def export(
             layers=fates,
             carried=[str(node) for node in graph.carried()],
             samples=route.samples,
+            held_out=route.held_out,
             seeded=data is None,
             files=files,
             skipped=skipped,
-            report=report,
+            report=folder / outputs.record,
         )
-        (scratch / report.name).write_text(json.dumps(result.to_dict(), indent=2) + "\n")
-        finished = (*(each for file in files for each in file.paths), report)
-        put_in_place([scratch / each.name for each in finished], folder, (path, as_path(data)))
-    return result
+        record, names = result.to_dict(), [each.name for file in files for each in file.paths]
+        same = _same_model(record, read_record(result.report))
+        return replace(result, checksums=outputs.commit(scratch, names, record, keep=same))
+
+
+def export_outputs(folder: Path, stem: str, inputs: Sequence[Path | None], force: bool) -> Outputs:
+    endings = [".tflite", ".onnx", ".keras", ".c", ".h", "_test.c"]
+    return Outputs(folder, f"{stem}.report.json", [stem + each for each in endings], inputs, force)
+
+
+def _model_digest(graph: Graph, file_digest: str | None) -> str | None:
+    """Covers weights that lie in other files, or in memory. None if some cannot be told."""
+    if graph.carried() and not file_digest:
+        return None
+    digest = hashlib.sha256(str(file_digest).encode())
+    for node in graph:
+        if not isinstance(node.op, Opaque):
+            feeders = [tensor.producer and tensor.producer.name for tensor in node.inputs]
+            digest.update(pickle.dumps((node.name, feeders, node.op), protocol=5))
+    return digest.hexdigest()
+
+
+def _same_model(record: dict[str, Any], earlier: dict[str, Any]) -> bool:
+    """Whether the earlier export's files in other formats still go with this one's."""
+    identity = "model_sha256" if "model_sha256" in earlier else "source_sha256"
+    keys = (identity, "inputs", "outputs")
+    alike = all(json.dumps(record[key]) == json.dumps(earlier.get(key)) for key in keys)
+    return alike and record[identity] is not None
 
 
 def fuse(
@@ -125,11 +164,13 @@ def fuse(
     input_shape: Shapes = None,
     custom_objects: Any = None,
     trust: bool = False,
+    bilinear: str | None = None,
+    allow_unverified: bool = False,
 ) -> FuseResult:
     """The folded, verified model in memory, of the same kind as `model`, which is not changed."""
     card = card_of(model)
-    source = open_source(model, input_shape, custom_objects, trust)
-    verifier = Verifier(source, matched(data, card))
+    source = open_source(model, input_shape, custom_objects, trust, bilinear)
+    verifier = Verifier(source, matched(data, card), allow_unverified)
     graph, fates = optimise(verifier.with_taps())
     target = (OnnxTarget if is_onnx(model) else KerasTarget)(Settings())
     with tempfile.TemporaryDirectory() as scratch:
@@ -167,7 +208,7 @@ def _exported(
     verdict = route.write(target, path)
     notes = verdict.notes + [
         f"Output '{name}' is unverified: it barely moves with the input, so a wrong file would "
-        "agree too. Give --data with real inputs, and check that the model is trained."
+        "agree too."
         for name in verdict.unverified_outputs
     ]
     return ExportedFile(

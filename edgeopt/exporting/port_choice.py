@@ -27,11 +27,12 @@ def scale_ports(
     scratch: Path,
     noise: Callable[[Graph], float],
     negligible: float,
+    outputs_too: bool,
 ) -> tuple[Graph, list[str]]:
     """`noise` measures a graph in int8. Also gives a note on each port that changed."""
     notes = []
     # Outputs go first, or their noise could hide what an input's step gains.
-    for name in graph.outputs:
+    for name in graph.outputs if outputs_too else ():
         if scaled := _scaled_output(graph, name, samples, scratch, negligible):
             graph = scaled
             notes.append(f"Output '{name}' is rescaled in float last: its channels differ widely.")
@@ -104,20 +105,24 @@ def _spreads(values: np.ndarray, choices: list[tuple[int, ...]], floor: float) -
 
 def port_scales(plan: IntegerPlan) -> dict[str, PortScale]:
     """How to go between real values and int8 ports, with the float steps beside them folded in."""
-    graph, scales = plan.graph, {}
+    if not plan.ports:
+        return {}
+    graph, scales, (inputs, outputs) = plan.graph, {}, plan.ports
+    inside = set(plan.nodes())
 
     def whole(nodes: list[Node], rank: int) -> Map:
         change = Map.identity(rank)
         for node in nodes:
-            change = change.then(node.op.map) if isinstance(node.op, Affine) else change
+            if isinstance(node.op, Affine) and node not in inside:
+                change = change.then(node.op.map)
         return change
 
     for name, tensor in graph.inputs.items():
-        grid = plan.port_grid(port_scaling.inner_input(graph, name))
+        grid = plan.port_grid(inputs[name])
         change = whole(port_scaling.front(graph, name), tensor.rank)
         divisor = np.where(change.scale == 0, 1e-30, change.scale)
         scales[name] = PortScale.of(grid, Map.of(1 / divisor, -change.shift / divisor, tensor.rank))
     for name, tensor in graph.outputs.items():
-        grid = plan.port_grid(port_scaling.inner_output(graph, name))
+        grid = plan.port_grid(outputs[name])
         scales[name] = PortScale.of(grid, whole(port_scaling.back(graph, name), tensor.rank))
     return scales

@@ -31,12 +31,20 @@ def is_onnx(model: Any) -> bool:
     return type(model).__name__ == "ModelProto"
 
 
-def open_source(model: Any, input_shape: Shapes, custom_objects: Any, trust: bool) -> Source:
+def open_source(
+    model: Any, input_shape: Shapes, custom_objects: Any, trust: bool, bilinear: str | None = None
+) -> Source:
     shapes: InputShapes | None = (
         {None: input_shape} if isinstance(input_shape, tuple | list) else input_shape
     )
     with explained(as_path(model) or "the model"):
-        source = _read(as_path(model) or model, shapes, custom_objects, trust)
+        source = _read(
+            as_path(model) or model,
+            shapes,
+            custom_objects=custom_objects,
+            trust=trust,
+            bilinear=bilinear,
+        )
         _check(source.graph)
     return source
 
@@ -53,14 +61,14 @@ def screen_exported(path: Path) -> None:
         screen(path)
 
 
-def _read(model: Any, shapes: InputShapes | None, custom_objects: Any, trust: bool) -> Source:
+def _read(model: Any, shapes: InputShapes | None, **for_keras: Any) -> Source:
     if is_onnx(model):
         from edgeopt.formats.onnx.source import OnnxSource
 
         return OnnxSource(model, shapes)
     from edgeopt.formats.keras.loading import load_keras
 
-    loaded = load_keras(model, custom_objects=custom_objects, trust=trust)
+    loaded = load_keras(model, **for_keras)
     from edgeopt.formats.keras.screening import screen
     from edgeopt.formats.keras.source import KerasSource
 

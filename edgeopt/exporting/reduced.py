@@ -3,7 +3,6 @@
 import difflib
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +18,10 @@ from edgeopt.exporting.samples import affordable, choose_samples, input_specs, r
 from edgeopt.exporting.targets.base import Settings, Target, carried_from
 from edgeopt.exporting.targets.onnx import OnnxTarget
 from edgeopt.exporting.verification import Verifier
+from edgeopt.formats.source import Run
 from edgeopt.graph.graph import Graph, Node
 from edgeopt.graph.grids import HIGHEST, PortScale
-from edgeopt.graph.ops import Elementwise, Linear, Softmax
+from edgeopt.graph.ops import Affine, Cast, Elementwise, Linear, Softmax
 from edgeopt.passes import port_scaling
 from edgeopt.passes.halving import halve
 from edgeopt.passes.integers import IntegerPlan, to_integers
@@ -29,7 +29,7 @@ from edgeopt.runtimes.base import Runner
 
 PRECISIONS = ("int8", "fp16")
 _MOST_CALIBRATING, _MOST_JUDGING, _MOST_IN_A_TRIAL = 2000, 20000, 500
-_LAYERS_BLAMED = 3
+_LAYERS_BLAMED, _LEAST_BLAMED = 3, 0.1
 # As a share of the outputs' variance: well inside a gate of one point.
 _NEGLIGIBLE_NOISE = 0.006
 
@@ -47,8 +47,8 @@ class Reduction:
         for format, target in targets.items():
             if self.precision not in target.precisions:
                 raise UsageError(f"there is no {self.precision} {format} format; change --format.")
-        if self.io not in ("float", "int8") or (self.io, self.precision) == ("int8", "fp16"):
-            raise UsageError("--io takes float or, with --quantize int8, int8.")
+        if self.io not in (("float", "int8", "uint8") if self.precision == "int8" else ("float",)):
+            raise UsageError("--io takes float or, with --quantize int8, int8 or uint8.")
         if not 0 <= self.max_drop <= 100:
             raise UsageError(f"--max-drop is in points, from 0 to 100, not {self.max_drop}.")
         if self.precision == "int8" and data is None:
@@ -59,20 +59,26 @@ class Reduction:
 
 
 class ReducedExport:
-    def __init__(self, exact: ExactExport, reduction: Reduction, data: Any, scratch: Path) -> None:
+    """`by_feature` says whether integer ports may have a scale for each feature."""
+
+    def __init__(
+        self, exact: ExactExport, reduction: Reduction, data: Any, scratch: Path, by_feature: bool
+    ) -> None:
+        self._one_scale = reduction.io != "float" and not by_feature
         self.reduction, self.graph, self._scratch = reduction, exact.graph, scratch
         self._source, self._stock = exact.verifier.source, carried_from(exact.graph) == "keras"
-        self._unverified: list[str] = []
+        self._unverified = exact.verifier.unverified
         self._notes: list[str] = []
         self.scales: dict[str, PortScale] = {}
-        if self._stock and (reduction.keep_float or reduction.io == "int8"):
+        if self._stock and (reduction.keep_float or reduction.io != "float"):
             raise UnsupportedError(
                 f"{self.graph.carried()[0]} needs the stock quantizer, which takes neither "
-                "--keep-float nor --io int8."
+                "--keep-float nor integer --io."
             )
         self._kept(self.graph)
         self._split, before = self._samples_for(data, exact.verifier)
-        self.samples = len(self._split.held_out[0])
+        self.samples, unseen = len(self._split.judged[0]), self._split.held_out
+        self.held_out = None if unseen is None else int(unseen.sum())
         self._gates = self._gates_for(self._split, before)
         if self._stock:
             return
@@ -84,14 +90,14 @@ class ReducedExport:
             self._calibrate()
 
     def _samples_for(self, data: Any, verifier: Verifier) -> tuple[Split, list[np.ndarray]]:
-        """Also gives the source's outputs for the held-out ones."""
+        """Also gives the source's outputs for those that judge."""
         graph = self.graph
         if data is None:
             seeded = Split([], verifier.samples, None, None)
             return seeded, verifier.source_values[: len(graph.outputs)]
         calibrating = affordable(graph, _MOST_CALIBRATING) * (self.reduction.precision == "int8")
         split = split_data(data, input_specs(graph), calibrating, affordable(graph, _MOST_JUDGING))
-        return split, run_all(graph, split.held_out, self._source.open([]), bulk=True)
+        return split, run_all(graph, split.judged, self._source.open([]), bulk=True)
 
     def _gates_for(self, split: Split, before: list[np.ndarray]) -> list[Gate]:
         """Labels go with the first output."""
@@ -102,7 +108,16 @@ class ReducedExport:
             softmax = isinstance(op, Softmax) and op.axis == tensor.rank - 1
             binary = bool(op and op.kind == "sigmoid") and values.size == len(values)
             labels = (None, None) if gates else (split.labels, split.all_labels)
-            gates.append(Gate(name, values, softmax or binary, *labels, self.reduction.max_drop))
+            gates.append(
+                Gate(
+                    name,
+                    values,
+                    softmax or binary,
+                    *labels,
+                    self.reduction.max_drop,
+                    split.held_out,
+                )
+            )
         return gates
 
     def _kept(self, graph: Graph) -> frozenset[Node]:
@@ -120,61 +135,70 @@ class ReducedExport:
         return frozenset(kept)
 
     def _calibrate(self) -> None:
-        samples = self._split.calibration
+        samples, io = self._split.calibration, self.reduction.io
         trial = [array[:: -(-len(array) // _MOST_IN_A_TRIAL)] for array in samples]
 
         def noise(graph: Graph) -> float:
-            plan = self._plan(graph, samples)
-            return self._noise(graph, trial)(to_integers(plan, lambda _: True))
+            plan = self._plan(graph, samples, integer_ports=self._one_scale)
+            return self._noise(graph, trial)(to_integers(plan, lambda _: True), port_scales(plan))
 
         negligible = _NEGLIGIBLE_NOISE * min(self.reduction.max_drop, 1)
-        self.graph, self._notes = scale_ports(self.graph, samples, self._scratch, noise, negligible)
-        self._integers = self._plan(self.graph, samples)
-        if self.reduction.io == "int8":
-            graph = self.graph
-            inputs = {name: port_scaling.inner_input(graph, name) for name in graph.inputs}
-            outputs = {name: port_scaling.inner_output(graph, name) for name in graph.outputs}
-            if missing := [
-                n for n, t in (inputs | outputs).items() if t not in self._integers.ranges
-            ]:
-                raise UnsupportedError(
-                    f"'{missing[0]}' does not hold real numbers; drop --io int8."
-                )
-            self._integers = replace(self._integers, ports=(inputs, outputs))
-            self.scales = port_scales(self._integers)
-            self._notes = []  # the float steps have moved into the ports' scales
-
-    def _plan(self, graph: Graph, samples: Sequence[np.ndarray]) -> IntegerPlan:
-        edges = [node for name in graph.inputs for node in port_scaling.front(graph, name)]
-        edges += [node for name in graph.outputs for node in port_scaling.back(graph, name)]
-        return IntegerPlan(
-            graph, *measure(graph, samples, self._scratch), self._kept(graph) | {*edges}
+        self.graph, notes = scale_ports(
+            self.graph, samples, self._scratch, noise, negligible, not self._one_scale
         )
+        self._notes = notes if io == "float" else []  # with integer ports, no step is in float
+        self._integers = self._plan(self.graph, samples, integer_ports=io != "float")
+        self.scales = port_scales(self._integers)
+        if io == "uint8":
+            self.scales = {name: scale.unsigned() for name, scale in self.scales.items()}
 
-    def _noise(self, graph: Graph, samples: Sequence[np.ndarray]) -> Callable[[Graph], float]:
-        """Measures variants of `graph` against it."""
+    def _plan(
+        self, graph: Graph, samples: Sequence[np.ndarray], integer_ports: bool
+    ) -> IntegerPlan:
+        """Constant steps beside a port stay in float, or move into its scales if it has many."""
+        outside = Cast if self._one_scale else Affine | Cast
+        edges = [node for name in graph.inputs for node in port_scaling.front(graph, name, outside)]
+        edges += [
+            node for name in graph.outputs for node in port_scaling.back(graph, name, outside)
+        ]
+        ranges, means = measure(graph, samples, self._scratch)
+        plan = IntegerPlan(graph, ranges, means, self._kept(graph) | {*edges})
+        if not integer_ports:
+            return plan
+        inputs = {name: port_scaling.inner_input(graph, name, outside) for name in graph.inputs}
+        outputs = {name: port_scaling.inner_output(graph, name, outside) for name in graph.outputs}
+        if missing := [name for name, tensor in (inputs | outputs).items() if tensor not in ranges]:
+            raise UnsupportedError(f"'{missing[0]}' does not hold real numbers; drop --io.")
+        return replace(plan, ports=(inputs, outputs))
 
-        def outputs(variant: Graph) -> list[np.ndarray]:
+    def _noise(self, graph: Graph, samples: Sequence[np.ndarray]) -> Callable[..., float]:
+        """Measures variants of `graph` against it, given the scales of any integer ports."""
+
+        def outputs(variant: Graph, scales: dict[str, PortScale]) -> list[np.ndarray]:
             target, path = OnnxTarget(Settings()), self._scratch / "trial.onnx"
             target.write(variant, path)
-            return run_all(graph, samples, target.open(path).run)
+            return run_all(graph, samples, _on_reals(target.open(path).run, [*scales.values()]))
 
-        exact = outputs(graph)
-        return lambda variant: max(map(noise_share, exact, outputs(variant), strict=True))
+        exact = outputs(graph, {})
+        return lambda variant, scales: max(
+            map(noise_share, exact, outputs(variant, scales), strict=True)
+        )
 
     def write(self, target: Target, path: Path) -> Verdict:
         for limit in target.conv_limits if self.reduction.precision == "int8" else [HIGHEST]:
             float_ops = self._write(target, path, limit)
             runner = target.open(path)
-            after = run_all(self.graph, self._split.held_out, partial(self._real, runner))
+            # As its callers will run it: by the scales that the file itself declares.
+            run = _on_reals(runner.run, target.port_scales(path, runner) if self.scales else [])
+            after = run_all(self.graph, self._split.judged, run)
             judged = [gate.judge(values) for gate, values in zip(self._gates, after, strict=True)]
             if not (faults := [fault for _, own in judged for fault in own]):
                 break
         else:
             raise VerificationError(
-                f"{path.name} was not written: on {self.samples} held-out samples, "
+                f"{path.name} was not written: on {self.samples} samples, "
                 f"{'; '.join(faults[:3])} (--max-drop is {self.reduction.max_drop:g}). "
-                + self._advice()
+                + self._advice([values[:_MOST_IN_A_TRIAL] for values in after])
             )
         quality = [each for each, _ in judged]
         pairs = zip(self._gates, after, strict=True)
@@ -201,21 +225,24 @@ class ReducedExport:
             target.write(graph, path)
         return target.float_operators(graph, path) if precision == "int8" else float_ops
 
-    def _real(self, runner: Runner, batch: list[np.ndarray]) -> list[np.ndarray]:
-        """Runs a file on real values, whatever its ports hold."""
-        if not self.scales:
-            return runner.run(batch)
-        stored = [self.scales[n].quantize(x) for n, x in zip(self.graph.inputs, batch, strict=True)]
-        results = zip(self.graph.outputs, runner.run(stored), strict=True)
-        return [self.scales[name].real(values) for name, values in results]
-
-    def _advice(self) -> str:
-        """Reduces one layer at a time, to find those that cost most."""
+    def _advice(self, after: list[np.ndarray]) -> str:
+        """Reduces the ports, then one layer at a time, to find what caused the error in `after`."""
         graph, kept = self.graph, self._kept(self.graph)
         layers = [node for node in graph if isinstance(node.op, Linear) and node not in kept]
-        if self._stock or not layers:
-            return "Try another precision, or more typical --data."
-        noise = self._noise(graph, [array[:_MOST_IN_A_TRIAL] for array in self._split.held_out])
+        general = "Try another precision, or more typical --data."
+        if self._stock:
+            return general
+        noise = self._noise(graph, [array[:_MOST_IN_A_TRIAL] for array in self._split.judged])
+        before = [gate.before[:_MOST_IN_A_TRIAL] for gate in self._gates]
+        whole = max(map(noise_share, before, after, strict=True))
+        if self.scales:
+            plan = replace(self._integers, floats=frozenset(graph))
+            if noise(to_integers(plan, lambda _: True), port_scales(plan)) >= whole / 3:
+                each = ", or --format c, whose header gives each feature its own"
+                return (
+                    f"One {self.reduction.io} scale cannot serve all of an input's or output's "
+                    f"values; use a float input and output (--io float){each if self._one_scale else ''}."
+                )
 
         def alone(layer: Node) -> Graph:
             others: Collection[Node] = {*graph} - {*_with_followers(graph, layer)}
@@ -224,11 +251,13 @@ class ReducedExport:
             plan = replace(self._integers, floats=self._integers.floats | {*others}, ports=None)
             return to_integers(plan, lambda _: True)
 
-        losses = {layer.name: noise(alone(layer)) for layer in layers}
+        losses = {layer.name: noise(alone(layer), {}) for layer in layers}
+        total = max(sum(losses.values()), whole) or 1
         worst = sorted(losses, key=lambda name: -losses[name])[:_LAYERS_BLAMED]
-        total = sum(losses.values()) or 1
+        if not (worst := [name for name in worst if losses[name] >= _LEAST_BLAMED * total]):
+            return f"No single layer causes a tenth of the error. {general}"
         listed = ", ".join(f"{name} ({losses[name] / total:.0%})" for name in worst)
-        return f"Most of the error comes from {listed}; try --keep-float {worst[0]}."
+        return f"The largest shares of the error are from {listed}; try --keep-float {worst[0]}."
 
     def known_answers(self, runner: Runner) -> tuple[list[np.ndarray], list[np.ndarray]]:
         """What the verified file gives here, on seeded inputs. Elsewhere values round apart."""
@@ -242,6 +271,16 @@ class ReducedExport:
             np.full(each.shape[1:], 0.03 * np.ptp(each) + bool(self.scales)) for each in outputs
         ]
         return [*inputs, *outputs], allowed
+
+
+def _on_reals(run: Run, scales: Sequence[PortScale]) -> Run:
+    """`scales` are those of the inputs and then the outputs, or none for float ports."""
+
+    def converted(batch: list[np.ndarray]) -> list[np.ndarray]:
+        stored = run([scale.quantize(x) for scale, x in zip(scales, batch, strict=False)])
+        return [scale.real(y) for scale, y in zip(scales[len(batch) :], stored, strict=True)]
+
+    return converted if scales else run
 
 
 def _with_followers(graph: Graph, node: Node) -> list[Node]:

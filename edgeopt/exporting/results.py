@@ -1,6 +1,6 @@
 """What `export`, `fuse` and `inspect` return. `ExportResult.to_dict` is also the stored report."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ REPORT_VERSION = 1
 
 @dataclass(frozen=True)
 class Port:
-    """For an int8 port, `real = stored * scale + offset`, with lists where features differ.
+    """For an integer port, `real = stored * scale + offset`, with lists where features differ.
 
     Where they do not, also `real = (stored - zero_point) * scale`.
     """
@@ -33,7 +33,7 @@ class Port:
         if not scale:
             return cls(name, tensor.shape, tensor.dtype)
         numbers = (a.item() if a.size == 1 else a.tolist() for a in (scale.scale, scale.offset))
-        return cls(name, tensor.shape, "int8", next(numbers), next(numbers), scale.zero_point)
+        return cls(name, tensor.shape, scale.dtype, next(numbers), next(numbers), scale.zero_point)
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Companion:
 
 @dataclass(frozen=True)
 class ExportedFile:
-    """`verified` is false if an output barely moves with the input, so agreeing proves little."""
+    """`verified` can be false only under `allow_unverified`."""
 
     format: str
     path: Path
@@ -69,10 +69,14 @@ class ExportedFile:
 
 @dataclass(frozen=True)
 class ExportResult:
-    """`source` and its hash are None for a model in memory; `skipped` maps formats to reasons."""
+    """`source` and its hash are None for a model in memory; `skipped` maps formats to reasons.
+
+    `held_out` counts the `samples` that the model was not trained on, where that is known.
+    """
 
     source: Path | None
     source_sha256: str | None
+    model_sha256: str | None
     fused: bool
     precision: str
     inputs: list[Port]
@@ -81,13 +85,22 @@ class ExportResult:
     layers: list[Fate]
     carried: list[str]
     samples: int
+    held_out: int | None
     seeded: bool
     files: list[ExportedFile]
     skipped: dict[str, str]
     report: Path
+    checksums: dict[str, str] = field(default_factory=dict)  # of the files written, by name
 
     def __getitem__(self, format: str) -> ExportedFile:
         return {file.format: file for file in self.files}[format]
+
+    def moved_to(self, folder: Path) -> ExportResult:
+        def moved[File: (ExportedFile, Companion)](file: File) -> File:
+            return replace(file, path=folder / file.path.name)
+
+        files = [replace(moved(f), companions=[*map(moved, f.companions)]) for f in self.files]
+        return replace(self, files=files, report=folder / self.report.name)
 
     def to_dict(self) -> dict[str, Any]:
         def plain(fields: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -32,18 +32,38 @@ def _saturates(node: Node) -> bool:
 class Verifier:
     """A final softmax, sigmoid or tanh can hide wrong values, so its input is compared too.
 
-    Those are the taps. A file has no outputs but the source's, so they are read from a twin of
-    it, written from the same folded graph in the same way.
+    Those are the taps, as are the inputs of all activations ahead of an output that barely moves.
+    A file has no outputs but the source's, so taps are read from a twin of it, written from the
+    same folded graph in the same way.
     """
 
-    def __init__(self, source: Source, data: object) -> None:
+    def __init__(self, source: Source, data: object, allow_unverified: bool = False) -> None:
         self.source, graph = source, source.graph
+        self._seeded, self._allow_unverified = data is None, allow_unverified
         self.samples = choose_samples(graph, data)
         tails = {name: graph.tail([tensor]) for name, tensor in graph.outputs.items()}
         self._taps_of = {
             name: [node.name for node in tail if _saturates(node) and source.can_tap(node.name)]
             for name, tail in tails.items()
         }
+        self._run_source()
+        still = self._still_outputs(self._in_float32)
+        for name in still:
+            nodes = graph.upstream([graph.outputs[name]])
+            inner = (node.name for node in nodes if isinstance(node.op, Activation))
+            self._taps_of[name] += filter(source.can_tap, inner)
+        if still:
+            self._run_source()
+        self.unverified = self._unverified(self._in_float32)
+        self.notes = [
+            f"Output '{name}' barely moves with the input, so the values ahead of each activation "
+            "were compared too."
+            for name in still
+            if name not in self.unverified
+        ]
+
+    def _run_source(self) -> None:
+        source, graph = self.source, self.source.graph
         self.taps = list(dict.fromkeys(tap for taps in self._taps_of.values() for tap in taps))
         self._labels = [f"output '{name}'" for name in graph.outputs]
         self._labels += [f"the values ahead of '{tap}'" for tap in self.taps]
@@ -63,13 +83,40 @@ class Verifier:
                     f"the source model gives no values in {label}; remove that output."
                 )
             if not np.isfinite(values).all():
-                advice = "give --data with real inputs" if data is None else "check it and the data"
+                advice = "give --data with real inputs" if self._seeded else "check it and the data"
                 raise EdgeoptError(
                     f"the source model itself gives NaN or infinity in {label}; {advice}."
                 )
+        pairs = zip(self.source_values, self._squashed, strict=True)
+        self._in_float32 = [Expectation.of(values, squashed=squashed) for values, squashed in pairs]
+
+    def _still_outputs(self, expected: list[Expectation]) -> list[str]:
+        """Those for which agreeing proves nothing: no tap moves, or a dead layer hides the rest."""
+        graph = self.source.graph
+        taps = dict(zip(self.taps, expected[len(graph.outputs) :], strict=True))
+
+        def shows(names: list[str]) -> bool:
+            rectified = (taps[name] for name in names if graph[name].op.kind in ("relu", "relu6"))
+            alive = all(each.values.max() > 0 for each in rectified)
+            return alive and any(taps[name].informative for name in names)
+
+        pairs = zip(self._taps_of.items(), expected, strict=False)
+        return [name for (name, own), output in pairs if not (output.informative or shows(own))]
+
+    def _unverified(self, expected: list[Expectation]) -> list[str]:
+        names = self._still_outputs(expected)
+        if names and not self._allow_unverified:
+            advice = (
+                "Give --data with real inputs" if self._seeded else "Check the model and --data"
+            )
+            raise VerificationError(
+                f"nothing was written: output '{names[0]}' barely moves with the input, so a wrong "
+                f"file would agree too. {advice}, or add --allow-unverified to write it anyway."
+            )
+        return names
 
     def with_taps(self) -> Graph:
-        """The source's graph with the taps as further outputs. No fold changes those anyway."""
+        """The source's graph with the taps as further outputs. No fold changes those."""
         graph = self.source.graph.rewritten()
         names = Names([*graph.inputs, *graph.outputs])
         graph.outputs |= {names.fresh("tap"): graph[tap].input for tap in self.taps}
@@ -100,13 +147,7 @@ class Verifier:
                     f"{error:.3g}, {share:.3g} times what is allowed. Try --no-fuse or another "
                     "--format, and please report this model."
                 )
-        informative = [each.informative for each in expected]
-        telling = {tap for tap, good in zip(self.taps, informative[outputs:], strict=True) if good}
-        unverified = [
-            name
-            for (name, taps), good in zip(self._taps_of.items(), informative, strict=False)
-            if not good and telling.isdisjoint(taps)
-        ]
+        unverified = self._unverified(expected)
         return Agreement(max(e for e, _ in errors[:outputs]), max(s for _, s in errors), unverified)
 
     def known_answers(self, runner: Runner) -> tuple[list[np.ndarray], list[np.ndarray]]:
@@ -127,11 +168,6 @@ class Verifier:
         return run_all(self.source.graph, self.samples, run)
 
     @cached_property
-    def _in_float32(self) -> list[Expectation]:
-        pairs = zip(self.source_values, self._squashed, strict=True)
-        return [Expectation.of(values, squashed=squashed) for values, squashed in pairs]
-
-    @cached_property
     def _in_float64(self) -> list[Expectation] | None:
         """Decides where the source's own rounding may be the larger error."""
         try:
@@ -144,7 +180,8 @@ class Verifier:
         graph = self.source.graph
         ahead = dict(zip(self.taps, expected[len(graph.outputs) :], strict=True))
         for index, tensor in enumerate(graph.outputs.values()):
-            if tensor.producer and (logits := ahead.get(tensor.producer.name)):
+            last = tensor.producer
+            if last and _saturates(last) and (logits := ahead.get(last.name)):
                 noise = np.maximum(expected[index].noise, logits.noise / 4)
                 expected[index] = replace(expected[index], noise=noise)
         return expected

@@ -29,7 +29,7 @@ class Names:
 class Tensor:
     shape: Shape
     dtype: str = "float32"
-    grid: Grid | None = None  # set where int8 values stand for real ones
+    grid: Grid | None = None  # set where int8 values, or uint8 ones 128 higher, stand for reals
     producer: Node | None = field(default=None, repr=False)
     readers: list[Node] = field(default_factory=list, repr=False)
 
@@ -87,14 +87,14 @@ class Graph:
     def add_input(
         self, name: str, shape: Shape, dtype: str = "float32", grid: Grid | None = None
     ) -> Tensor:
-        self.inputs[name] = Tensor(shape, "int8" if grid else dtype, grid)
+        self.inputs[name] = Tensor(shape, "int8" if grid and dtype != "uint8" else dtype, grid)
         return self.inputs[name]
 
     def add(self, name: str, op: Op, *inputs: Tensor, grid: Grid | None = None) -> Tensor:
         """The output has the first input's type and grid, unless the operator or `grid` says."""
         dtype, grid = op.dtype if isinstance(op, Cast) else inputs[0].dtype, grid or inputs[0].grid
         if isinstance(op, Requantize):
-            dtype, grid = "int8" if op.grid else "float32", op.grid
+            dtype, grid = op.dtype if op.grid else "float32", op.grid
         output = Tensor(op.shape(*(tensor.shape for tensor in inputs)), dtype, grid)
         return self.add_node(name, op, inputs, [output]).output
 

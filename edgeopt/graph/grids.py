@@ -51,7 +51,7 @@ class IntegerWeights(NamedTuple):
 
 
 class PortScale(NamedTuple):
-    """An int8 input or output: `real = stored * scale + offset`.
+    """An int8 or uint8 input or output: `real = stored * scale + offset`.
 
     Both arrays broadcast against a sample. `zero_point` is set where one grid serves all features.
     """
@@ -59,6 +59,11 @@ class PortScale(NamedTuple):
     scale: np.ndarray
     offset: np.ndarray
     zero_point: int | None
+    dtype: str = "int8"
+
+    @classmethod
+    def uniform(cls, scale: float, zero_point: int, dtype: str) -> PortScale:
+        return cls(np.array(scale), np.array(-zero_point * scale), zero_point, dtype)
 
     @classmethod
     def of(cls, grid: Grid, change: Map) -> PortScale:
@@ -69,7 +74,12 @@ class PortScale(NamedTuple):
         return cls(scale, offset, grid.zero_point if plain else None)
 
     def quantize(self, values: np.ndarray) -> np.ndarray:
-        return Grid(1.0, 0).quantize((values - self.offset) / self.scale)
+        steps, limits = np.rint((values - self.offset) / self.scale), np.iinfo(self.dtype)
+        return np.clip(steps, limits.min, limits.max).astype(self.dtype)
+
+    def unsigned(self) -> PortScale:
+        zero_point = None if self.zero_point is None else self.zero_point - LOWEST
+        return PortScale(self.scale, self.offset + LOWEST * self.scale, zero_point, "uint8")
 
     def real(self, stored: np.ndarray) -> np.ndarray:
         return stored * self.scale + self.offset

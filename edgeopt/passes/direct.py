@@ -14,7 +14,6 @@ from edgeopt.graph.ops import (
     ConvTranspose,
     Op,
     Pad,
-    Requantize,
     Reshape,
     Slice,
     Transpose,
@@ -70,16 +69,3 @@ def _interleaved(node: Node, op: ConvTranspose) -> list[tuple[str, Op]]:
         ("/join", Reshape((rows * down, columns * across, outputs))),
         ("/crop", Slice((slice(None), *kept, slice(None)))),
     ]
-
-
-def with_private_integers(graph: Graph) -> Graph:
-    """Puts a copy between each int8 port and the layers, which store their bytes as suits them."""
-    new, made = graph.blank()
-    for old, tensor in made.items():
-        made[old] = new.add("input", Requantize(tensor.grid), tensor) if tensor.grid else tensor
-    for node in graph:
-        made[node.output] = new.copy_node(node, [made[tensor] for tensor in node.inputs])[0]
-    for name, old in graph.outputs.items():
-        tensor = made[old]
-        new.outputs[name] = new.add(name, Requantize(old.grid), tensor) if old.grid else tensor
-    return new.rewritten()

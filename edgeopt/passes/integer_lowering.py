@@ -101,6 +101,17 @@ def _affine(graph: Graph, node: Node, inputs: list[Tensor]) -> Tensor | None:
         scale, shift = (np.broadcast_to(a.ravel(), channels) for a in (change.scale, change.shift))
         weights = ops.Weights.of(scale.reshape(*window, 1, channels), shift, channels)
         return graph.add(node.name, ops.Conv(weights, Window.valid(window)), tensor, grid=grid)
+    # Beside a port, features can differ by any factor, so each becomes a channel of its own.
+    sample = tensor.shape[1:]
+    if change.scale.size > 1 and None not in sample and tensor.grid and _follows_a_port(node):
+        sizes = [size or 0 for size in sample]
+        scale, shift = (np.broadcast_to(a[0], sizes).ravel() for a in (change.scale, change.shift))
+        # Where one step of the input spans the whole output many times over, nothing is left.
+        heard = np.abs(scale) * tensor.grid.scale < 16 * (grid.high - grid.low)
+        weights = ops.Weights.of((scale * heard).reshape(1, 1, 1, -1), shift * heard, len(scale))
+        tensor = graph.add(f"{node.name}/features", ops.Reshape((1, 1, len(scale))), tensor)
+        tensor = graph.add(node.name, ops.Conv(weights, Window.valid((1, 1))), tensor, grid=grid)
+        return graph.add(f"{node.name}/restore", ops.Reshape(sample), tensor)
     if not change.shifts:
         return None
     between = Grid.covering(grid.low - change.shift.max(), grid.high - change.shift.min())
@@ -110,3 +121,8 @@ def _affine(graph: Graph, node: Node, inputs: list[Tensor]) -> Tensor | None:
         f"{node.name}/scale", replace(op, map=change.scale_only()), tensor, grid=between
     )
     return graph.add(node.name, replace(op, map=change.shift_only()), tensor, grid=grid)
+
+
+def _follows_a_port(node: Node) -> bool:
+    before = node.input.producer
+    return not before or (isinstance(before.op, ops.Affine) and _follows_a_port(before))

@@ -37,6 +37,11 @@ class IntegerPlan:
     floats: frozenset[Node]
     ports: tuple[dict[str, Tensor], dict[str, Tensor]] | None = None
 
+    def nodes(self) -> list[Node]:
+        """Those between the ports."""
+        inputs, outputs = self.ports or (self.graph.inputs, self.graph.outputs)
+        return self.graph.upstream(outputs.values(), lambda node: node.output in inputs.values())
+
     def port_grid(self, tensor: Tensor) -> Grid:
         """The same in every format, so that one description of the ports serves them all."""
         while tensor.producer and isinstance(tensor.producer.op, _MOVEMENT):
@@ -63,7 +68,7 @@ def to_integers(
     """`native` says whether the format can run a node in int8. `conv_limit` bounds conv weights."""
     source = plan.graph
     inputs, outputs = plan.ports or (source.inputs, source.outputs)
-    nodes = source.upstream(outputs.values(), lambda node: node.output in inputs.values())
+    nodes = plan.nodes()
     integer = _integer_nodes(nodes, plan, native)
     grids = {tensor: Grid.covering(*extent) for tensor, extent in plan.ranges.items()}
     if plan.ports:
@@ -104,6 +109,22 @@ def to_integers(
     for name, tensor in outputs.items():
         graph.outputs[name] = on(plan.port_grid(tensor) if plan.ports else None, tensor, name)
     return graph
+
+
+def with_requantized_ports(graph: Graph, dtype: str) -> Graph:
+    """Puts a conversion between each integer port, which becomes `dtype`, and the layers."""
+    new, made = graph.blank()
+    for old, tensor in made.items():
+        if tensor.grid:
+            tensor.dtype = dtype
+            made[old] = new.add("input", ops.Requantize(tensor.grid), tensor)
+    for node in graph:
+        outputs = new.copy_node(node, [made[tensor] for tensor in node.inputs])
+        made.update(zip(node.outputs, outputs, strict=True))
+    for name, old in graph.outputs.items():
+        convert = ops.Requantize(old.grid, dtype)
+        new.outputs[name] = new.add(name, convert, made[old]) if old.grid else made[old]
+    return new.rewritten()
 
 
 def _unbiased(weights: ops.Weights, grid: Grid, mean: np.ndarray) -> ops.Weights:

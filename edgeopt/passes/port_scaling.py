@@ -3,26 +3,28 @@
 Both rewrites are exact: the step is undone in the weights next to it.
 """
 
+from typing import Any
+
 from edgeopt.graph.graph import Graph, Node, Tensor
 from edgeopt.graph.maps import Blocked, Map
 from edgeopt.graph.ops import Affine, Cast, Linear
 from edgeopt.passes.folding import fold
 
 
-def front(graph: Graph, name: str) -> list[Node]:
+def front(graph: Graph, name: str, kinds: Any = Affine | Cast) -> list[Node]:
     """The casts and constant steps that an input goes through before anything else."""
     nodes, tensor = [], graph.inputs[name]
-    while (reader := graph.only_reader(tensor)) and isinstance(reader.op, Affine | Cast):
+    while (reader := graph.only_reader(tensor)) and isinstance(reader.op, kinds):
         nodes.append(reader)
         tensor = reader.output
     return nodes
 
 
-def back(graph: Graph, name: str) -> list[Node]:
+def back(graph: Graph, name: str, kinds: Any = Affine | Cast) -> list[Node]:
     """The same just ahead of an output."""
     nodes: list[Node] = []
     tensor = graph.outputs[name]
-    while (node := tensor.producer) and isinstance(node.op, Affine | Cast):
+    while (node := tensor.producer) and isinstance(node.op, kinds):
         if len(tensor.readers) > bool(nodes):
             break
         nodes.insert(0, node)
@@ -30,12 +32,12 @@ def back(graph: Graph, name: str) -> list[Node]:
     return nodes
 
 
-def inner_input(graph: Graph, name: str) -> Tensor:
-    return next((node.output for node in reversed(front(graph, name))), graph.inputs[name])
+def inner_input(graph: Graph, name: str, kinds: Any = Affine | Cast) -> Tensor:
+    return next((node.output for node in reversed(front(graph, name, kinds))), graph.inputs[name])
 
 
-def inner_output(graph: Graph, name: str) -> Tensor:
-    return next((node.input for node in back(graph, name)), graph.outputs[name])
+def inner_output(graph: Graph, name: str, kinds: Any = Affine | Cast) -> Tensor:
+    return next((node.input for node in back(graph, name, kinds)), graph.outputs[name])
 
 
 def _step(spread: Map) -> Affine:

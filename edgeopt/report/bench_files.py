@@ -1,31 +1,35 @@
 """A benchmark's results as JSON, CSV and a chart."""
 
 import csv
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from edgeopt.benchmarking.results import BenchResult
-from edgeopt.files import put_in_place, staging, write_json
+from edgeopt.files import staging
+from edgeopt.outputs import Outputs
 
-NAMES = ("bench.json", "bench.csv", "bench.png", "sustain.png")
+_RECORD, _TABLE, _CHART, _CURVES = "bench.json", "bench.csv", "bench.png", "sustain.png"
 
 
-def save_results(result: BenchResult, folder: Path) -> BenchResult:
+def bench_outputs(folder: Path, inputs: Sequence[Path | None], force: bool) -> Outputs:
+    return Outputs(folder, _RECORD, (_TABLE, _CHART, _CURVES), inputs, force)
+
+
+def save_results(result: BenchResult, outputs: Outputs) -> BenchResult:
     from edgeopt.report.bench_chart import draw_chart
     from edgeopt.report.sustain_chart import draw_sustained
 
-    sustained = any(timing.sustained for timing in result.results)
-    result = replace(result, files=[folder / name for name in NAMES[: None if sustained else -1]])
-    with staging(folder) as scratch:
-        as_json, as_csv, as_chart, as_curves = (scratch / name for name in NAMES)
-        write_json(as_json, result.to_dict())
-        _write_csv(result, as_csv)
-        draw_chart(result).savefig(as_chart, dpi=150)
-        if sustained:
-            draw_sustained(result).savefig(as_curves, dpi=150)
-        put_in_place([scratch / path.name for path in result.files], folder)
-    return result
+    names = [_TABLE, _CHART]
+    with staging(outputs.folder) as scratch:
+        _write_csv(result, scratch / _TABLE)
+        draw_chart(result).savefig(scratch / _CHART, dpi=150)
+        if any(timing.sustained for timing in result.results):
+            draw_sustained(result).savefig(scratch / _CURVES, dpi=150)
+            names.append(_CURVES)
+        result = replace(result, files=[outputs.folder / name for name in (_RECORD, *names)])
+        return replace(result, checksums=outputs.commit(scratch, names, result.to_dict()))
 
 
 def _write_csv(result: BenchResult, path: Path) -> None:

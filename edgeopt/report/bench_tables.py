@@ -42,10 +42,18 @@ def note_lines(notes: Iterable[str]) -> list[Text]:
 
 
 def _details(result: BenchResult) -> RenderableType:
-    columns = ["Model", "Median\nµs", "p90\nµs", "p99\nµs", "First\ncall µs", "Load\nms"]
+    only_p95 = any(t.p95_us and not t.p90_us for t in result.results)
+    tail = "p95\nµs" if only_p95 else "p90\nµs"
+    columns = ["Model", "Median\nµs", tail, "p99\nµs", "First\ncall µs", "Load\nms"]
     rows = []
     for name, t in zip(short_names(result), result.results, strict=True):
-        times = t.median_us, t.p90_us, t.p99_us, t.first_call_us, t.load_ms
+        times = (
+            t.median_us,
+            t.p95_us if only_p95 else t.p90_us,
+            t.p99_us,
+            t.first_call_us,
+            t.load_ms,
+        )
         bn_ops = f"{t.executed.bn_ops_run} of {t.executed.bn_ops_in_file}" if t.executed else "?"
         rows.append([name, *map(figure, times), figure(t.size_bytes / 1000), bn_ops])
     title = f"Time for one call ({result.network})" if result.network else "Time for one call"

@@ -65,7 +65,7 @@ def export_view(result: ExportResult) -> RenderableType:
     notes += [_plain(f"Skipped {name}: {reason}") for name, reason in result.skipped.items()]
     inputs = "seeded inputs" if result.seeded else "samples"
     if result.precision != "float32":
-        inputs = inputs.replace("samples", "held-out samples")
+        inputs += "" if result.seeded else _provenance(result)
         notes = [*_quality(result), *notes]
     closing = _plain(
         f"Compared with the source on {result.samples} {inputs}. Report: {result.report}"
@@ -73,6 +73,16 @@ def export_view(result: ExportResult) -> RenderableType:
     return Group(
         *_folds(result.layers, result.carried, result.fused), "", table, "", *notes, closing
     )
+
+
+def _provenance(result: ExportResult) -> str:
+    if result.held_out is None:
+        return ", which the model may have been trained on"
+    if result.held_out == result.samples:
+        return ", all held out from training"
+    if not result.held_out:
+        return ", all from training, so no accuracy is quoted"
+    return f"; accuracy and recall are those of the {result.held_out} held out from training"
 
 
 def _quality(result: ExportResult) -> Iterator[RenderableType]:
@@ -109,9 +119,9 @@ def _quality(result: ExportResult) -> Iterator[RenderableType]:
     for port in (*result.inputs, *result.outputs):
         if port.zero_point is not None:
             grid = f"scale {port.scale:.6g} and zero point {port.zero_point}"
-            yield _plain(f"'{port.name}' is int8, with {grid}.")
+            yield _plain(f"'{port.name}' is {port.dtype}, with {grid}.")
         elif port.scale is not None:
-            yield _plain(f"'{port.name}' is int8; the report gives each feature's scale.")
+            yield _plain(f"'{port.name}' is {port.dtype}; the report gives each feature's scale.")
 
 
 def _count(number: int | None) -> str:

@@ -59,9 +59,8 @@ class LiteRTRunner(Runner):
                 self._shapes = [tuple(details["shape"]) for details in inputs]
         except (ValueError, RuntimeError) as error:
             what = "the model" if isinstance(path, bytes) else path
-            raise EdgeoptError(
-                f"{_RUNTIME} cannot load {what}, which may be truncated or damaged: {brief(error)}"
-            ) from error
+            doubt = "" if "builtin opcode" in str(error) else ", which may be truncated or damaged"
+            raise EdgeoptError(f"{_RUNTIME} cannot load {what}{doubt}: {brief(error)}") from error
         outputs = self.interpreter.get_output_details()
         self.outputs = [_spec(details) for details in outputs]
         self._input_indices = [details["index"] for details in inputs]

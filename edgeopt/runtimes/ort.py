@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import tempfile
 from collections.abc import Sequence
 from functools import partial
@@ -97,8 +98,15 @@ def _session(
             raise EdgeoptError(
                 f"ONNX Runtime cannot write {save_as}, so make room there: {brief(error)}"
             ) from error
-        what = "the model" if isinstance(model, bytes) else f"{model}, which may be truncated"
-        raise EdgeoptError(f"ONNX Runtime cannot load {what}: {brief(error)}") from error
+        what = "the model" if isinstance(model, bytes) else str(model)
+        if type(error).__name__ == "InvalidProtobuf":
+            what += ", which may be truncated"
+        raise EdgeoptError(f"ONNX Runtime cannot load {what}: {_reason(error)}") from error
+
+
+def _reason(error: Exception) -> str:
+    """Without the source file and C++ signature that would crowd out the cause."""
+    return brief(re.sub(r"\S+\.(cc|h):\d+ .*?\) (const )?(?=[A-Z])", "", str(error)))
 
 
 def _spec(port: Any) -> Spec:

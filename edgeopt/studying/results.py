@@ -75,6 +75,7 @@ class StudyResult:
     metric: str  # "accuracy" or "rmse"
     rows: int
     folds: int
+    split: str  # what each fold holds out
     training: str  # the settings that all candidates share, in words
     budget: Budget
     format: str  # of every latency and size
@@ -89,6 +90,7 @@ class StudyResult:
     trials_reused: int
     notes: list[str]
     page: Path | None = None
+    checksums: dict[str, str] = field(default_factory=dict)  # of the files written, by name
 
     def to_dict(self) -> dict[str, Any]:
         def plain(value: Any) -> Any:

@@ -1,9 +1,10 @@
-"""The recommended recipe, trained on the whole task and left in the study's folder."""
+"""The recommended recipe, trained on the whole task and exported."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
-from edgeopt.files import atomic
+from edgeopt.outputs import seal
 from edgeopt.studying.results import Shipment
 from edgeopt.studying.timing import Rig, writable_formats
 from edgeopt.training.recipe import VERSION, Recipe
@@ -16,24 +17,28 @@ NAMES = tuple(
 
 
 def ship(
-    recipe: Recipe, task: Task, source: str | None, rig: Rig, folder: Path
+    recipe: Recipe, task: Task, source: str | None, rig: Rig, scratch: Path, folder: Path
 ) -> tuple[Shipment, list[str]]:
-    """Also gives the training's and the export's notes. `source` is the data's name or path."""
-    model, recipe_path = folder / NAMES[0], folder / NAMES[1]
-    trained = train_task(recipe, task, output=model, progress=rig.progress)
-    with atomic(recipe_path) as draft:
-        draft.write_text(_as_toml(recipe, source), encoding="utf-8", errors="replace")
-    exported = rig.export(model, folder, writable_formats())
+    """Drafts in `scratch` the files that will be in `folder`. Also gives the training's notes.
+
+    `source` is the data's name or path.
+    """
+    model, recipe_name = NAMES[:2]
+    trained = train_task(recipe, task, output=scratch / model, progress=rig.progress)
+    (scratch / recipe_name).write_text(_as_toml(recipe, source), encoding="utf-8", errors="replace")
+    exported = rig.export(scratch / model, scratch, writable_formats()).moved_to(folder)
+    report = exported.report.name
+    checksums = {name: digest for name, digest in exported.checksums.items() if name != report}
+    seal(scratch / report, replace(exported, source=folder / model).to_dict(), checksums)
     shipment = Shipment(
-        model=model,
-        recipe=recipe_path,
+        model=folder / model,
+        recipe=folder / recipe_name,
         exports=[path for file in exported.files for path in file.paths],
         report=exported.report,
         validation_score=trained.validation_metric,
         test_score=trained.test_metric,
     )
-    doubts = [note for file in exported.files if not file.verified for note in file.notes]
-    return shipment, [*trained.notes, *doubts]
+    return shipment, trained.notes
 
 
 def _as_toml(recipe: Recipe, source: str | None) -> str:

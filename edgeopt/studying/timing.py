@@ -59,8 +59,9 @@ class Rig:
     progress: bool
 
     def export(self, model: Any, folder: Path, formats: Sequence[str], **more: Any) -> ExportResult:
-        target = self.c_target if "c" in formats else "host"
-        return export(model, folder, formats=formats, data=self.samples, target=target, **more)
+        if "c" in formats:  # times are for one sample, and so is the RAM
+            more |= {"target": self.c_target, "max_batch": 1}
+        return export(model, folder, formats=formats, data=self.samples, **more)
 
     def fastest_format(self, model: Any, formats: Sequence[str]) -> tuple[str, list[str]]:
         """For `model`, of those that the device runs; and notes on how that was settled."""

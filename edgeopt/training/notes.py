@@ -43,6 +43,10 @@ def broken_selu_conditions(recipe: Recipe) -> list[str]:
 
 def task_notes(task: Task) -> list[str]:
     notes = list(task.notes)
+    if task.split_reason:
+        notes.append(
+            f"Held out: {task.split}, as {task.split_reason}; --group or --split chooses otherwise."
+        )
     if columns := task.scaling.constant_columns:
         what = "columns" if task.scaling.layout == "table" else "channels"
         shown = [task.features[i] for i in columns] if task.features else columns

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from edgeopt.errors import EdgeoptError, UsageError, brief
-from edgeopt.files import reading_from
+from edgeopt.files import KIND_NAMES, kind_of, reading_from
 
 VERSION = 1
 ACTIVATIONS = ("relu", "leaky_relu", "elu", "selu")  # those of the standard comparison
@@ -25,7 +25,7 @@ FAN_MODES = ("fan_in", "fan_out", "fan_avg")
 BN_PLACES = ("none", "before", "after")
 SCHEDULES = ("constant", "cosine")
 TASKS = ("classification", "regression")
-SPLITS = ("random", "time")
+SPLITS = ("auto", "random", "time")
 DEFAULT_RATES = {"sgd": 0.01, "momentum": 0.01, "adam": 0.001}
 RRELU_RANGE = (1 / 8, 1 / 3)
 DEFAULT_SLOPES = {"leaky_relu": 0.01, "prelu": 0.25, "rrelu": sum(RRELU_RANGE) / 2}
@@ -107,7 +107,7 @@ class Recipe:
     drop: tuple[str, ...] = ()
     keep: tuple[str, ...] = ()
     group: str | None = None
-    split: str = "random"
+    split: str = "auto"
     image_size: tuple[int, int] | None = None
 
     def __post_init__(self) -> None:
@@ -190,6 +190,11 @@ def _read_settings(path: Path) -> dict[str, Any]:
     if not path.is_file():
         cause = "is a folder" if path.is_dir() else "does not exist"
         raise EdgeoptError(f"the recipe {path} {cause}; give a TOML file (data goes after --data).")
+    if path.stat().st_size and (kind := kind_of(path)) != "unknown":
+        raise UsageError(
+            f"{path} is {KIND_NAMES[kind]}, not a TOML recipe; the model to write goes after -o, "
+            "and data after --data."
+        )
     try:
         if path.stat().st_size > MAX_RECIPE_BYTES:
             raise ValueError(f"it is over {MAX_RECIPE_BYTES // 2**20} MiB")

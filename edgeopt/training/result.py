@@ -53,6 +53,7 @@ class TrainResult:
     scaling: str  # "shared", "per_column" or "per_channel"
     constant_columns: tuple[int, ...]
     classes: tuple[Label, ...]
+    split: str  # what was held out
     train_rows: int
     validation_rows: int
     test_rows: int

@@ -4,7 +4,10 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from edgeopt.data.card import ModelCard, attach_card, store_card
+from edgeopt.data.fingerprints import shortened
 from edgeopt.data.loading import Source, source_path
 from edgeopt.data.named import known_name
 from edgeopt.data.wording import listed
@@ -26,6 +29,7 @@ def train(
     *,
     data: Source | None = None,
     output: str | Path | None = None,
+    force: bool = False,
     progress: bool = False,
     **overrides: Any,
 ) -> TrainResult:
@@ -46,7 +50,7 @@ def train(
     if path:
         if path.suffix != ".keras" or path.is_dir():
             raise UsageError(f"-o must name a file that ends in .keras, not {path}.")
-        require_writable(path.parent, [path.name], [recipe_path, source_path(source)])
+        require_writable(path.parent, [path.name], [recipe_path, source_path(source)], force=force)
     task = load_task(recipe, source)
     if progress and task.features:  # now, so that a wrong inference need not wait for the run's end
         inferred = f"{task.kind.capitalize()} of {task.target} from {listed(task.features, 12)}."
@@ -100,6 +104,7 @@ def train_task(
         scaling=_SCALINGS[task.scaling.layout],
         constant_columns=task.scaling.constant_columns,
         classes=task.classes,
+        split=task.split,
         train_rows=len(task.train.x),
         validation_rows=len(task.validation.x),
         test_rows=len(task.test.x) if task.test else 0,
@@ -122,7 +127,8 @@ def _card(recipe: Recipe, task: Task) -> ModelCard:
     # A path is left out: it would not hold on another machine, and may be private.
     data = {"data": task.name} if known_name(task.name) else {}
     shape, settings = task.train.x.shape[1:], recipe.settings() | data
-    return ModelCard(task.kind, task.target, task.features, task.classes, shape, settings)
+    seen = np.unique(shortened(task.train.x)).tobytes()
+    return ModelCard(task.kind, task.target, task.features, task.classes, shape, settings, seen)
 
 
 def require_trainable_size(recipe: Recipe, task: Task) -> None:

@@ -20,7 +20,8 @@ def summary(result: TrainResult) -> Table:
     shape = "x".join(map(str, result.input_shape))
     task = result.task + (f" of {result.target}" if result.target else "")
     rows = {
-        "Data": f"{result.data}, {result.train_rows:,} training rows{_split(recipe)}",
+        "Data": f"{result.data}, {result.train_rows:,} training rows",
+        "Held out": result.split + (f" of {recipe.group!r}" if recipe.group else ""),
         "Task": task + " (inferred; --task overrides it)" * (recipe.task is None),
         "Features": result.features and listed(result.features),
         "Input": f"{shape} raw values, standardised inside the model {_SCALINGS[result.scaling]}",
@@ -38,13 +39,6 @@ def summary(result: TrainResult) -> Table:
     if result.output:
         table.add_row("Saved", Text(printable(str(result.output))))
     return table
-
-
-def _split(recipe: Recipe) -> str:
-    held_out = f"groups of {recipe.group}" if recipe.group else "rows"
-    if recipe.split == "time":
-        return f"; the latest {held_out} are held out"
-    return f"; whole {held_out} are held out" if recipe.group else ""
 
 
 def _network(recipe: Recipe) -> str:

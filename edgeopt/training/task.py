@@ -15,6 +15,7 @@ from edgeopt.data.loading import Source, load_data
 from edgeopt.data.reading import Reading
 from edgeopt.data.wording import listed
 from edgeopt.errors import EdgeoptError
+from edgeopt.training.leakage import choose_split
 from edgeopt.training.recipe import Recipe
 from edgeopt.training.scaling import Scaling, measure_scaling, measure_target
 from edgeopt.training.splitting import Splitter, target_strata
@@ -50,6 +51,8 @@ class Task:
     target: str | None = None
     notes: tuple[str, ...] = ()
     stopping: Part | None = None
+    split: str = "rows at random"  # what is held out
+    split_reason: str | None = None  # set where the data decided that
 
     @property
     def kind(self) -> str:
@@ -82,6 +85,7 @@ def reading_of(recipe: Recipe) -> Reading:
         recipe.keep,
         recipe.group,
         by_time=recipe.split == "time",
+        infer_split=recipe.split == "auto" and not recipe.group,
         needs_target=True,
         image_size=recipe.image_size,
     )
@@ -92,19 +96,20 @@ def prepare_task(
     seed: int,
     *,
     kind: str | None = None,
-    split: str = "random",
+    split: str = "auto",
     classes: tuple[Label, ...] = (),
 ) -> Task:
     """`kind` is inferred unless given. `classes` are those of a model that is trained already."""
     name = dataset.name
     classes, y, y_test = _encoded_targets(dataset, kind, classes)
     rows = Part(_model_input(dataset.x_train, f"the samples of {name}"), y)
-    splitter = _splitter(dataset, y if classes else target_strata(y), split)
-    held_out = splitter.validation(seed)
+    strata = y if classes else target_strata(y)
+    chosen = choose_split(dataset, rows.x, strata, split, seed, classes=bool(classes))
+    trained, held_out = chosen.splitter.split(seed)
     if not held_out.any():
         raise EdgeoptError(f"{name} has one row of each class, so none to validate on; add rows.")
-    train, validation = rows.rows(~held_out), rows.rows(held_out)
-    if (train.x.min(axis=0) == train.x.max(axis=0)).all():
+    train, validation = rows.rows(trained), rows.rows(held_out)
+    if not trained.any() or (train.x.min(axis=0) == train.x.max(axis=0)).all():
         raise EdgeoptError(f"all training samples of {name} are equal; check how x was saved.")
     if classes and len(untrained := np.setdiff1d(validation.y, train.y)):
         raise EdgeoptError(
@@ -122,10 +127,12 @@ def prepare_task(
         test,
         measure_scaling(train.x),
         None if classes else measure_target(train.y),
-        splitter.of_rows(np.argsort(held_out, kind="stable")),
+        chosen.splitter.of_rows(np.r_[np.flatnonzero(trained), np.flatnonzero(held_out)]),
         dataset.features,
         dataset.target,
         dataset.notes,
+        split=chosen.held_out,
+        split_reason=chosen.reason,
     )
 
 
@@ -151,19 +158,13 @@ def _encoded_targets(
 
 
 def _measurements(y: np.ndarray, what: str) -> np.ndarray:
+    if y.dtype.kind == "U" and np.strings.isdecimal(y).all():
+        y = y.astype(float)
     if y.dtype.kind not in "biuf":
         raise EdgeoptError(
             f"{what} are not numbers (such as {str(y.flat[0])!r}); use --task classification."
         )
     return cast_samples(y.reshape(len(y), -1), np.float32, what)
-
-
-def _splitter(dataset: Dataset, strata: np.ndarray, split: str) -> Splitter:
-    groups = None if dataset.groups is None else np.unique(dataset.groups, return_inverse=True)[1]
-    if split != "time":
-        return Splitter(strata, groups)
-    times = np.arange(len(strata)) if dataset.times is None else dataset.times
-    return Splitter(strata, groups, times)
 
 
 def _model_input(x: np.ndarray, what: str) -> np.ndarray:

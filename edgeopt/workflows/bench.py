@@ -11,8 +11,7 @@ from edgeopt.benchmarking.settings import Settings
 from edgeopt.benchmarking.standard import standard_comparison
 from edgeopt.data.loading import source_path
 from edgeopt.errors import UsageError
-from edgeopt.files import require_writable
-from edgeopt.report.bench_files import NAMES, save_results
+from edgeopt.report.bench_files import bench_outputs, save_results
 
 File = str | PathLike[str] | Candidate
 
@@ -26,6 +25,7 @@ def bench(
     hidden: str | Sequence[int] | None = None,
     max_seconds: float | None = None,
     output: str | PathLike[str] | None = None,
+    force: bool = False,
     progress: bool = False,
     **options: Any,
 ) -> BenchResult:
@@ -39,12 +39,14 @@ def bench(
     candidates = [] if files is None else _candidates(files)
     if candidates and hidden is not None:
         raise UsageError("hidden sizes the standard comparison; give it, or files, but not both.")
+    outputs = None
     if output is not None:
         inputs = [source_path(data), *(Path(candidate.path) for candidate in candidates)]
-        require_writable(Path(output), NAMES, inputs)
+        outputs = bench_outputs(Path(output), inputs, force)
+        outputs.check()
 
     def saved(result: BenchResult) -> BenchResult:
-        return result if output is None else save_results(result, Path(output))
+        return save_results(result, outputs) if outputs else result
 
     try:
         result = (

@@ -9,11 +9,13 @@ from edgeopt.benchmarking.settings import Settings
 from edgeopt.benchmarking.standard import compare_forms, export_forms
 from edgeopt.data.loading import load_data
 from edgeopt.exporting.loading import load
-from edgeopt.files import require_writable
-from edgeopt.report.bench_files import NAMES, save_results
+from edgeopt.exporting.pipeline import export_outputs
+from edgeopt.files import staging
+from edgeopt.outputs import Outputs
+from edgeopt.report.bench_files import bench_outputs, save_results
 from edgeopt.studying.results import StudyResult
-from edgeopt.training.recipe import Recipe
-from edgeopt.workflows.study import study
+from edgeopt.training.recipe import ACTIVATIONS, Recipe
+from edgeopt.workflows.study import study, study_outputs
 
 RECIPE = Recipe(data="digits", bn="before")
 _COMPARISON_SECONDS = 16
@@ -37,27 +39,39 @@ class DemoResult(NamedTuple):
         return self.comparison.to_dict() | {"study": self.study.to_dict()}
 
 
-def run_demo(output: Path, *, progress: bool = False) -> DemoResult:
-    require_writable(output, NAMES, [])
+def run_demo(output: Path, *, force: bool = False, progress: bool = False) -> DemoResult:
+    results = bench_outputs(output, [], force)
+    names = [f"{activation}.keras" for activation in ACTIVATIONS]
+    models = Outputs(output / "trained", "trained.json", names, force=force)
+    stems = [activation + ending for activation in ACTIVATIONS for ending in ("", "_unfused")]
+    exports = [export_outputs(output / "exported", stem, [], force) for stem in stems]
+    for each in (results, models, *exports, study_outputs(output, [], force)):
+        each.check()
     digits = load_data(RECIPE.data)
 
     def trained(activation: str) -> Any:
         from edgeopt.training.run import train
 
         recipe = replace(RECIPE, activation=activation)
-        return train(recipe, output=output / "trained" / f"{activation}.keras").model
+        with staging(models.folder) as scratch:
+            model = train(recipe, output=(draft := scratch / f"{activation}.keras")).model
+            models.commit(scratch, [draft.name], {"format_version": 1}, keep=True)
+        return model
 
     def test_accuracy(path: Path) -> float:
         return float((load(path)(digits.x_test).argmax(axis=1) == digits.y_test).mean())
 
-    files = export_forms(trained, output / "exported", digits, "Training and exporting", progress)
+    files = export_forms(
+        trained, output / "exported", digits, "Training and exporting", progress, force=force
+    )
     settings = Settings(data=digits, max_seconds=_COMPARISON_SECONDS, progress=progress)
-    comparison = save_results(compare_forms(files, RECIPE, settings, test_accuracy), output)
+    comparison = save_results(compare_forms(files, RECIPE, settings, test_accuracy), results)
     times = dict(zip(files, (timing.median_us for timing in comparison.results), strict=True))
     studied = study(
         RECIPE,
         output=output,
         format=min(times, key=times.__getitem__).format,
+        force=force,
         progress=progress,
         **_STUDY,
     )

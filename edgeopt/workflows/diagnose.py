@@ -8,15 +8,16 @@ from typing import Any
 from edgeopt.data.card import attach_card, card_of
 from edgeopt.data.loading import Source, source_path
 from edgeopt.errors import UsageError
-from edgeopt.files import put_in_place, require_writable, staging, write_json
+from edgeopt.files import staging
 from edgeopt.formats.keras.loading import CustomObjects, deep_recursion, load_keras
+from edgeopt.outputs import Outputs
 from edgeopt.progress import progress_bar
 from edgeopt.training.diagnosis.results import Diagnosis
 from edgeopt.training.recipe import Recipe, read_recipe
 from edgeopt.training.run import require_trainable_size
 from edgeopt.training.task import load_task
 
-_NAMES = ("diagnosis.json", "diagnosis.png")
+_RECORD, _CHART = "diagnosis.json", "diagnosis.png"
 _DATA_SETTINGS = ("target", "task", "drop", "keep", "group", "split", "image_size")
 
 
@@ -28,6 +29,8 @@ def diagnose(
     output: str | PathLike[str] | None = None,
     custom_objects: CustomObjects = None,
     trust: bool = False,
+    bilinear: str | None = None,
+    force: bool = False,
     progress: bool = False,
     **overrides: Any,
 ) -> Diagnosis:
@@ -38,13 +41,14 @@ def diagnose(
     """
     path = Path(model).expanduser() if isinstance(model, str | PathLike) else None
     overrides = {key: value for key, value in overrides.items() if value is not None}
-    folder = None if output is None else Path(output).expanduser()
-    recipe = None
+    recipe = outputs = None
     if isinstance(model, Recipe) or (path and path.suffix.lower() == ".toml"):
         recipe = (read_recipe(path) if path else model).overridden(overrides)
-    if folder:
+    if output is not None:
         source = recipe.data if recipe and data is None else data
-        require_writable(folder, _NAMES, [path, None if source is None else source_path(source)])
+        inputs = [path, None if source is None else source_path(source)]
+        outputs = Outputs(Path(output).expanduser(), _RECORD, [_CHART], inputs, force)
+        outputs.check()
     with deep_recursion():
         if recipe:
             result = _of_recipe(recipe, str(path or "the recipe"), data, gradcheck, progress)
@@ -52,7 +56,9 @@ def diagnose(
             Recipe().overridden(overrides)
             if idle := [key for key in overrides if key not in _DATA_SETTINGS]:
                 raise UsageError(f"{idle[0]} is for a recipe; a saved model is not trained again.")
-            loaded = load_keras(path or model, custom_objects=custom_objects, trust=trust)
+            loaded = load_keras(
+                path or model, custom_objects=custom_objects, trust=trust, bilinear=bilinear
+            )
             if path and (card := card_of(path)):
                 attach_card(loaded, card)
             with progress_bar("Measuring", 1, enabled=progress) as advance:
@@ -60,7 +66,7 @@ def diagnose(
 
                 result = examine_model(loaded, str(path or loaded.name), data, overrides, gradcheck)
                 advance(1, "")
-    return _saved(result, folder) if folder else result
+    return _saved(result, outputs) if outputs else result
 
 
 def _of_recipe(
@@ -74,13 +80,10 @@ def _of_recipe(
         return examine_recipe(recipe, task, name, gradcheck, advance)
 
 
-def _saved(result: Diagnosis, folder: Path) -> Diagnosis:
+def _saved(result: Diagnosis, outputs: Outputs) -> Diagnosis:
     from edgeopt.report.diagnosis_chart import draw_diagnosis
 
-    result = replace(result, files=[folder / name for name in _NAMES])
-    with staging(folder) as scratch:
-        record, chart = drafts = [scratch / name for name in _NAMES]
-        write_json(record, result.to_dict())
-        draw_diagnosis(result).savefig(chart, dpi=110)
-        put_in_place(drafts, folder)
-    return result
+    result = replace(result, files=[outputs.folder / name for name in (_RECORD, _CHART)])
+    with staging(outputs.folder) as scratch:
+        draw_diagnosis(result).savefig(scratch / _CHART, dpi=110)
+        return replace(result, checksums=outputs.commit(scratch, [_CHART], result.to_dict()))

@@ -13,7 +13,8 @@ from edgeopt.benchmarking.results import BenchResult
 from edgeopt.benchmarking.settings import Settings
 from edgeopt.data.loading import Source, source_path
 from edgeopt.errors import EdgeoptError, UsageError
-from edgeopt.files import put_in_place, require_writable, staging, write_json
+from edgeopt.files import staging
+from edgeopt.outputs import Outputs
 from edgeopt.report.bench_words import conditions, figure
 from edgeopt.report.study_words import reason_for, title_of
 from edgeopt.studying import shipping
@@ -34,6 +35,10 @@ _SAMPLES = 256
 _BENCH_OPTIONS = {field.name for field in fields(Settings)} - {"data", "progress", "target"}
 
 
+def study_outputs(folder: Path, inputs: Sequence[Path | None], force: bool) -> Outputs:
+    return Outputs(folder, _RECORD, (*shipping.NAMES, _PAGE), inputs, force)
+
+
 def study(
     recipe: Recipe | str | PathLike[str] | None = None,
     *,
@@ -50,6 +55,7 @@ def study(
     c_target: str | None = None,
     jobs: int | None = None,
     scheduler: str | None = None,
+    force: bool = False,
     progress: bool = False,
     **settings: Any,
 ) -> StudyResult:
@@ -71,7 +77,8 @@ def study(
     formats = eligible_formats(format, budget)
     require_folds(folds)
     source, folder = base.data if data is None else data, Path(output).expanduser()
-    require_writable(folder, (_PAGE, _RECORD, *shipping.NAMES), [recipe_path, source_path(source)])
+    outputs = study_outputs(folder, [recipe_path, source_path(source)], force)
+    outputs.check()
 
     task = load_task(recipes[0], source)
     for each in recipes:
@@ -79,6 +86,9 @@ def study(
     samples = task.train.x[np.random.default_rng(0).permutation(len(task.train.x))[:_SAMPLES]]
     tuning = c_target or ("host" if device == "local" else "generic")
     rig, notes = Rig(samples, tuning, bench_options, progress), task_notes(task)
+    if task.split_reason and task.splitter.most_folds < folds:
+        folds = task.splitter.most_folds
+        notes.append(f"The data has only {folds} groups, so there are {folds} folds.")
     format = formats[0]
     # Ahead of the training, so that a device that is out of reach costs no time.
     if len(formats) > 1 or device != "local":
@@ -108,17 +118,12 @@ def study(
     choice = choose(entries, task.metric, budget, is_faster)
     notes += [f"{title_of(entry)}: {entry.failure}" for entry in entries if entry.failure]
     notes += [note.replace("edgeopt bench", "edgeopt study") for note in timings.run.notes]
-    shipment = None
-    if winner := choice.recommended:
-        shipment, more = shipping.ship(named[winner.name], task, _address(source), rig, folder)
-        notes += more
-    elif (folder / shipping.NAMES[0]).exists():
-        notes.append("The best.* files in this folder are from an earlier study, not this one.")
     result = StudyResult(
         data=task.name,
         metric=task.metric,
         rows=len(task.train.x) + len(task.validation.x),
         folds=folds,
+        split=task.split,
         training=_training_words(recipes[0], task),
         budget=budget,
         format=format,
@@ -128,12 +133,17 @@ def study(
         recommended=choice.recommended,
         nearest=choice.nearest,
         reason=reason_for(choice, task.metric, budget, format),
-        shipment=shipment,
+        shipment=None,
         trials_run=trials.run,
         trials_reused=trials.reused,
         notes=list(dict.fromkeys(notes)),
     )
-    return _saved(result, folder)
+    with staging(folder) as scratch:
+        if winner := choice.recommended:
+            recipe = named[winner.name]
+            shipment, more = shipping.ship(recipe, task, _address(source), rig, scratch, folder)
+            result = replace(result, shipment=shipment, notes=list(dict.fromkeys(notes + more)))
+        return _saved(result, outputs, scratch)
 
 
 def _entry(recipe: Recipe, trials: list[Trial], timings: Timings) -> Entry:
@@ -169,7 +179,8 @@ def _training_words(recipe: Recipe, task: Task) -> str:
     target = f" of {task.target}" if task.target else ""
     return (
         f"{task.kind}{target} from {task.train.x[0].size:,} inputs; {recipe.optimizer} at "
-        f"{recipe.learning_rate:g}, batch {recipe.batch_size}, {recipe.epochs} epochs"
+        f"{recipe.learning_rate:g}, batch {recipe.batch_size}, {recipe.epochs} epochs; "
+        f"each fold holds out {task.split}"
     )
 
 
@@ -179,13 +190,10 @@ def _conditions(run: BenchResult) -> str:
     return conditions(replace(run, inputs="real")) + included
 
 
-def _saved(result: StudyResult, folder: Path) -> StudyResult:
+def _saved(result: StudyResult, outputs: Outputs, scratch: Path) -> StudyResult:
     from edgeopt.report.study_page import render_page
 
-    result = replace(result, page=folder / _PAGE)
-    with staging(folder) as scratch:
-        record, page = drafts = scratch / _RECORD, scratch / _PAGE
-        write_json(record, result.to_dict())
-        page.write_text(render_page(result), encoding="utf-8")
-        put_in_place(drafts, folder)
-    return result
+    result = replace(result, page=outputs.folder / _PAGE)
+    (scratch / _PAGE).write_text(render_page(result), encoding="utf-8")
+    names = [name for name in outputs.names if (scratch / name).exists()]
+    return replace(result, checksums=outputs.commit(scratch, names, result.to_dict()))

@@ -4,6 +4,7 @@ Like the Linux build of the real one, it has no GPU delegate.
 """
 
 import argparse
+import struct
 import sys
 import time
 from pathlib import Path
@@ -13,7 +14,7 @@ from ai_edge_litert.interpreter import Interpreter
 
 parser = argparse.ArgumentParser(allow_abbrev=False)
 for name, default in {
-    **dict.fromkeys(["graph", "output_filepath", "use_gpu", "use_xnnpack"], ""),
+    **dict.fromkeys(["graph", "output_filepath", "result_file_path", "use_gpu", "use_xnnpack"], ""),
     **dict.fromkeys(["input_layer", "input_layer_shape", "input_layer_value_files"], ""),
     **{"num_threads": -1, "num_runs": 50, "warmup_runs": 1},
     **{"min_secs": 1.0, "warmup_min_secs": 0.5, "run_delay": -1.0},
@@ -62,6 +63,9 @@ log(
     f"Inference timings in us: Init: {init_us}, First inference: {warm_up[0]}, "
     f"Warmup (avg): {np.mean(warm_up):g}, Inference (avg): {np.mean(timed):g}"
 )
+if flags.result_file_path:  # BenchmarkResult { latency_metrics { avg_ms, p95_ms } }
+    figures = struct.pack("<BfBf", 0x0D, np.mean(timed) / 1e3, 0x3D, np.percentile(timed, 95) / 1e3)
+    Path(flags.result_file_path).write_bytes(bytes([0x12, len(figures)]) + figures)
 if flags.output_filepath:
     outputs = [interpreter.get_tensor(port["index"]) for port in interpreter.get_output_details()]
     Path(flags.output_filepath).write_bytes(b"".join(array.tobytes() for array in outputs))

@@ -135,8 +135,8 @@ class AdbDevice(RemoteDevice):
         notes = ["This is an emulator: its times say nothing about a phone."] * self._emulated
         if "_tool" in vars(self):
             notes.append(
-                "benchmark_model gives one mean for each launch, on one fixed input, so TFLite "
-                "files have no percentiles."
+                "benchmark_model runs TFLite files on one fixed input, and of the slow calls "
+                "gives only the p95."
             )
         if self.settings.gpu and "_programs" in vars(self):
             notes.append("C runs on the CPU, whatever --gpu says.")

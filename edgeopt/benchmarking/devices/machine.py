@@ -15,6 +15,8 @@ HOT_CELSIUS = 80  # where a Raspberry Pi starts to throttle
 _CPUS = "/sys/devices/system/cpu"
 _CORE_FILES = ("cpu_capacity", "cpufreq/cpuinfo_max_freq", "cpufreq/scaling_governor")
 _ZONES = "/sys/class/thermal/thermal_zone*"
+# A Snapdragon's `cpu-hw-trip` zones read a fixed limit, not a temperature.
+_PROCESSOR_ZONE = re.compile("(?!.*trip).*(cpu|soc|pkg)", re.IGNORECASE)
 _VOLTAGE_ALARMS = "/sys/class/hwmon/hwmon*/in0_lcrit_alarm"
 
 
@@ -95,7 +97,7 @@ class Machine:
             for path, text in files.items()
             if path.endswith("/temp")
             and text.strip().isdigit()
-            and re.search("cpu|soc|pkg", files.get(path.removesuffix("temp") + "type", ""), re.I)
+            and _PROCESSOR_ZONE.match(files.get(path.removesuffix("temp") + "type", ""))
         ]
         celsius = max((value for value in readings if 1 < value < 150), default=None)
         alarm = any(path.endswith("alarm") and text.strip() == "1" for path, text in files.items())

@@ -39,6 +39,9 @@ class RemoteShell:
     def enter_scratch(self, parent: str) -> None:
         self.run(":")  # reads past whatever a login script prints
         self.folder = self.check(_SET_UP % parent, "make a scratch folder")[-1]
+        # Neither is in POSIX, and a small BusyBox lacks both.
+        self._has_head_bytes = self.run("echo ab | head -c 1") == ["a"]
+        self._has_base64 = self.run("echo ab | base64") == ["YWIK"]
 
     def _begin(self, script: str) -> None:
         # On one line, so that the shell has read it all before anything else reads the input.
@@ -89,15 +92,22 @@ class RemoteShell:
 
     def put(self, source: Path, name: str) -> None:
         content = source.read_bytes()
+        take = (
+            f"head -c {len(content)}" if self._has_head_bytes else f"dd bs=1 count={len(content)}"
+        )
         # After a failure the shell must end, or it would read the rest of the file as commands.
-        self._begin(f"echo ready; head -c {len(content)} >{shlex.quote(name)} || exit")
+        self._begin(f"echo ready; {take} >{shlex.quote(name)} || exit")
         output = self.lines()
         next(output)
         self._channel.send(content)
         list(output)
 
     def get(self, name: str) -> bytes:
-        return b64decode("".join(self.check(f"base64 <{shlex.quote(name)}", "return a result")))
+        encoder = "base64" if self._has_base64 else "od -v -b"
+        lines = self.check(f"{encoder} <{shlex.quote(name)}", "return a result")
+        if self._has_base64:
+            return b64decode("".join(lines))
+        return bytes(int(byte, 8) for line in lines for byte in line.split()[1:])
 
     def read(self, patterns: Sequence[str]) -> dict[str, str]:
         files: dict[str, str] = defaultdict(str)

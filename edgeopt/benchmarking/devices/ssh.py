@@ -18,6 +18,8 @@ _ADDRESS = re.compile(
     r"ssh://(?:(?P<user>\w[\w.@-]*)@)?(?:(?P<host>\w[\w.-]*)|\[(?P<ipv6>[\w:.%]+)\])"
     r"(?::(?P<port>[0-9]{1,5}))?/?"
 )
+# ssh refuses to run a command on a host whose configuration names one.
+_OWN_COMMAND = ("-o", "RemoteCommand=none")
 
 
 def ssh_command(address: str, *options: str) -> list[str]:
@@ -40,7 +42,7 @@ class SshDevice(RemoteDevice):
         address = self.settings.device
         advice = "check that it is on, and that plain `ssh` reaches it"
         self.shell = shell = RemoteShell(
-            address, ssh_command(address), self.settings.timeout, advice
+            address, ssh_command(address, *_OWN_COMMAND), self.settings.timeout, advice
         )
         shell.enter_scratch("/tmp")
         architecture, system = shell.check("uname -m && uname -sr", "name its system")
@@ -53,7 +55,9 @@ class SshDevice(RemoteDevice):
 
     def close(self) -> None:
         if hasattr(self, "shell"):
-            self.shell.close(ssh_command(self.settings.device, "-o", "BatchMode=yes"))
+            self.shell.close(
+                ssh_command(self.settings.device, *_OWN_COMMAND, "-o", "BatchMode=yes")
+            )
 
     @cached_property
     def _worker(self) -> WorkerEngine:

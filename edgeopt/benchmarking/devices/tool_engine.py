@@ -1,6 +1,7 @@
-"""TFLite files on Android, under `benchmark_model`. Each launch is one load and gives one mean."""
+"""TFLite files on Android, under `benchmark_model`. A launch is one load: a mean and a p95."""
 
 import re
+import struct
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -12,6 +13,7 @@ from edgeopt.benchmarking.outputs import split_outputs
 from edgeopt.benchmarking.protocol import PACED_CALLS, Load, Point, shuffled_rounds
 from edgeopt.errors import EdgeoptError, brief
 from edgeopt.files import sha256
+from edgeopt.protobufs import first_field
 
 LAUNCH_SECONDS = 0.05  # of warm-up, and again of timing
 SUSTAIN_LAUNCHES = 30
@@ -80,7 +82,12 @@ class ToolEngine:
 
     def run_process(self, plan: Plan) -> Process:
         def launch(index: int) -> Load:
-            return self._launch(index, LAUNCH_SECONDS, plan.pace)[0]
+            self._shell.run(": >result")  # which stays empty if the build does not know the flag
+            load, _ = self._launch(index, LAUNCH_SECONDS, plan.pace, "--result_file_path=result")
+            # BenchmarkResult.latency_metrics.p95_ms, a float
+            bits = first_field(self._shell.get("result"), 2, 7)
+            p95 = 1e-3 * struct.unpack("<f", bits.to_bytes(4, "little"))[0] if bits else None
+            return load._replace(p95=p95)
 
         launches = [partial(launch, index) for index in range(len(self._commands))]
         return Process(shuffled_rounds(launches, plan.seconds, plan.seed), {})
@@ -105,6 +112,11 @@ class ToolEngine:
         found = _TIMINGS.search(log)
         if self._shell.status or not found:
             cause = next((line for line in lines if "ERROR" in line), "".join(lines[-1:]))
+            if self._device.settings.gpu and re.search("GpuDelegate|apply GPU delegate", log):
+                raise EdgeoptError(
+                    f"the GPU delegate rejects {label} ({brief(cause)}); drop --gpu to time it on "
+                    "the CPU."
+                )
             raise EdgeoptError(
                 f"benchmark_model failed on {label} (exit code {self._shell.status}; "
                 f"{brief(cause)}); check that it is the build for this device."

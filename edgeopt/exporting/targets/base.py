@@ -1,17 +1,18 @@
 """What each format provides: the passes that fit a graph to it, a writer and a runtime."""
 
 from abc import ABC, abstractmethod
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from edgeopt.data.wording import listed
 from edgeopt.errors import UnsupportedError
 from edgeopt.graph import ops
 from edgeopt.graph.graph import Graph, Node
-from edgeopt.graph.grids import HIGHEST
+from edgeopt.graph.grids import HIGHEST, PortScale
 from edgeopt.graph.ops import Opaque
 from edgeopt.passes.padding import lower_padding
 from edgeopt.passes.tidying import separate_outputs
@@ -29,6 +30,12 @@ class Settings:
     fused: bool = True
     processor: str = "host"
     self_test: bool = False
+    max_batch: int | None = None
+    unsigned_ports: bool = False
+
+    @property
+    def port_dtype(self) -> str:
+        return "uint8" if self.unsigned_ports else "int8"
 
 
 class Target(ABC):
@@ -36,6 +43,7 @@ class Target(ABC):
     precisions: tuple[str, ...] = ()  # besides float32
     # Bounds on a convolution's int8 weights, the fastest first. The first to pass the gate is used.
     conv_limits: tuple[int, ...] = (HIGHEST,)
+    scales_each_feature = False  # whether its integer ports can declare a scale for each
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -59,6 +67,14 @@ class Target(ABC):
     ) -> None:
         """Reduces the precision of a model with carried Keras layers, by the format's own tools."""
         self.write(graph, path)
+
+    def endings(self) -> list[str]:
+        """What follows the stem in the name of each file that it writes."""
+        return [self.suffix]
+
+    def port_scales(self, path: Path, runner: Runner) -> list[PortScale]:
+        """What a written file itself says of its integer inputs, and then of its outputs."""
+        raise NotImplementedError
 
     def runs_in_integers(self, node: Node) -> bool:
         return True
@@ -96,12 +112,23 @@ def carried_from(graph: Graph) -> str | None:
     return next((node.op.format for node in graph if isinstance(node.op, Opaque)), None)
 
 
+def carried_layers(graph: Graph) -> str:
+    """Every kind of carried layer, with its names and why it is carried."""
+    names: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for node in graph:
+        if isinstance(node.op, Opaque):
+            names[node.op.kind, node.op.reason].append(f"'{node.name}'")
+    # The others are often carried only because they stand beside these.
+    kinds = sorted(names, key=lambda key: key[1] != Opaque.reason)
+    return "; ".join(f"{kind} {listed(names[kind, why], 2)} ({why})" for kind, why in kinds)
+
+
 def refuse_carried_onnx(graph: Graph) -> None:
     if carried_from(graph) == "onnx":
         free = any(None in tensor.shape[1:] for tensor in graph.inputs.values())
-        hint = "; if it only computes sizes, --input-shape removes it" if free else ""
+        hint = " --input-shape removes those that only compute sizes." if free else ""
         raise UnsupportedError(
-            f"{graph.carried()[0]} is an ONNX operator that only ONNX can hold{hint}."
+            f"it has operators that only ONNX can hold: {carried_layers(graph)}.{hint}"
         )
 
 

@@ -14,9 +14,11 @@ from edgeopt.exporting.targets.base import (
 )
 from edgeopt.graph import ops
 from edgeopt.graph.graph import Graph, Node
-from edgeopt.graph.grids import HIGHEST, REDUCED_RANGE
+from edgeopt.graph.grids import HIGHEST, REDUCED_RANGE, PortScale
+from edgeopt.passes.integers import with_requantized_ports
 from edgeopt.passes.layout import lay_out
 from edgeopt.passes.tidying import separate_outputs
+from edgeopt.runtimes.base import Runner
 
 _INTEGER_OR_MOVEMENT = re.compile(
     "Q[LG].*|.*Integer.*|.*[qQ]uantizeLinear|.*MaxPool|Reshape|Flatten|Transpose|Identity|.*[sS]queeze|Reorder.*"
@@ -39,6 +41,8 @@ class OnnxTarget(Target):
             path.write_bytes(with_ports_of(graph, stock_onnx(for_keras(graph)), metadata))
         else:
             graph = separate_outputs(lay_out(graph, channels_first=True))
+            if self.settings.unsigned_ports:
+                graph = with_requantized_ports(graph, "uint8")
             path.write_bytes(write_onnx(graph, metadata))
 
     def write_with_stock(
@@ -57,6 +61,16 @@ class OnnxTarget(Target):
             quantize_file(path, graph, calibration, reduce_range=faster)
         else:
             halve_file(path)
+
+    def port_scales(self, path: Path, runner: Runner) -> list[PortScale]:
+        from onnx.numpy_helper import to_array
+
+        graph = self.model(path).graph
+        constants = {tensor.name: tensor for tensor in graph.initializer}
+        nodes = [next(n for n in graph.node if port.name in n.input) for port in graph.input]
+        nodes += [next(n for n in graph.node if port.name in n.output) for port in graph.output]
+        pairs = ([to_array(constants[name]) for name in node.input[1:]] for node in nodes)
+        return [PortScale.uniform(s.item(), zero.item(), zero.dtype.name) for s, zero in pairs]
 
     def runs_in_integers(self, node: Node) -> bool:
         """Where ONNX Runtime has no integer kernel, rounding would only cost time and accuracy."""

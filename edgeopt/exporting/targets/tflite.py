@@ -9,9 +9,11 @@ from edgeopt.errors import UnsupportedError
 from edgeopt.exporting.targets.base import Target, for_keras, refuse_carried_onnx
 from edgeopt.graph import ops
 from edgeopt.graph.graph import Graph, Node
+from edgeopt.graph.grids import PortScale
 from edgeopt.graph.ops import Affine
 from edgeopt.passes.folding import fold
 from edgeopt.passes.integer_lowering import lower_integers
+from edgeopt.passes.integers import with_requantized_ports
 from edgeopt.passes.layout import lay_out
 from edgeopt.passes.lowering import lower_activations
 from edgeopt.passes.padding import lower_padding
@@ -37,6 +39,13 @@ class TFLiteTarget(Target):
     ) -> None:
         path.write_bytes(self._stock(graph, precision, calibration))
 
+    def port_scales(self, path: Path, runner: Runner) -> list[PortScale]:
+        from edgeopt.runtimes.litert import LiteRTRunner
+
+        assert isinstance(runner, LiteRTRunner)
+        ports = runner.interpreter.get_input_details() + runner.interpreter.get_output_details()
+        return [PortScale.uniform(*p["quantization"], np.dtype(p["dtype"]).name) for p in ports]
+
     def runs_in_integers(self, node: Node) -> bool:
         """A grid always reaches zero, so it cannot stand in for a clip that does not."""
         op = node.op
@@ -56,6 +65,8 @@ class TFLiteTarget(Target):
             graph, _ = fold(graph, keep_source=not self.fused or integers)
         graph = lower_padding(lower_integers(graph) if integers else graph)
         graph = separate_outputs(lay_out(graph, only_2d=True, merge_pads=False))
+        if self.settings.unsigned_ports:
+            graph = with_requantized_ports(graph, "uint8")
         return write_tflite(graph, "edgeopt" if self.fused else "edgeopt unfused")
 
     def _stock(

@@ -2,7 +2,9 @@
 
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -28,6 +30,20 @@ def _literal(text: str) -> str:
     plain = re.compile(r"[\w .,:+%-]", re.ASCII)
     stored = text.encode(errors="replace")
     return '"' + "".join(chr(b) if plain.match(chr(b)) else f"\\{b:03o}" for b in stored) + '"'
+
+
+def declared_scales(header: Path, shapes: Sequence[Sequence[int]], dtype: str) -> list[PortScale]:
+    """What a header's macros say of each integer port, whose samples have these shapes."""
+    pattern = r"^#define \w+_SCALE(S?) (.*)\n#define \w+ (.*)"
+    found = re.findall(pattern, header.read_text(encoding="ascii"), re.MULTILINE)
+    scales = []
+    for (by_feature, *texts), shape in zip(found, shapes, strict=True):
+        scale, other = (np.array(re.findall(r"[-+\d.e]+", text), float) for text in texts)
+        if by_feature:
+            scales.append(PortScale(np.resize(scale, shape), np.resize(other, shape), None, dtype))
+        else:
+            scales.append(PortScale.uniform(scale.item(), int(other.item()), dtype))
+    return scales
 
 
 @dataclass(frozen=True)

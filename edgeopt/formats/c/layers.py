@@ -118,7 +118,7 @@ class Layer:
     def _upsample(self, op: ops.Upsample, node: Node) -> None:
         source, output = self.views[node.input], self.output
         if op.method != "nearest":
-            interpolate(self.code, self.processor, source, output, op.method == "corners")
+            interpolate(self.code, self.processor, source, output, op.method)
             return
         (n, rows, columns, channels), (down, across) = source.shape, op.factors
         shape = (n, rows, down, columns, across, channels)

@@ -39,7 +39,7 @@ def _exponential_series() -> str:
 
 
 def _cast(to: str) -> str:
-    return f"{to} b;\nmemcpy(&b, &a, sizeof b);\nreturn b;"
+    return f"{to} b;\nCOPY(&b, &a, sizeof b);\nreturn b;"
 
 
 _UNARY = "f32x$ {}(f32x$ a)"
@@ -47,9 +47,9 @@ _BINARY = "f32x$ {}(f32x$ a, f32x$ b)"
 # Ordered so that each uses only those above it.
 _PRIMITIVES = {
     "load": _Primitive(
-        "f32x$ {}(const float *p)", "f32x$ a;\nmemcpy(&a, p, sizeof a);\nreturn a;", "return *p;"
+        "f32x$ {}(const float *p)", "f32x$ a;\nCOPY(&a, p, sizeof a);\nreturn a;", "return *p;"
     ),
-    "store": _Primitive("void {}(float *p, f32x$ a)", "memcpy(p, &a, sizeof a);", "*p = a;"),
+    "store": _Primitive("void {}(float *p, f32x$ a)", "COPY(p, &a, sizeof a);", "*p = a;"),
     "splat": _Primitive(
         "f32x$ {}(float a)", "const f32x$ zero = {0};\nreturn a - zero;", "return a;"
     ),
@@ -142,7 +142,7 @@ def _byte_primitives(kind: str, ctype: str) -> dict[str, _Primitive]:
         f"widen_{kind}": _Primitive(
             f"u32x$ {{}}(const {ctype} *p)",
             bytes_type
-            + "bytes b;\nmemcpy(&b, p, sizeof b);\nreturn __builtin_convertvector(b, u32x$);",
+            + "bytes b;\nCOPY(&b, p, sizeof b);\nreturn __builtin_convertvector(b, u32x$);",
             "return (u32x$)*p;",
         ),
         f"load_{kind}": _Primitive(
@@ -165,17 +165,17 @@ def _byte_primitives(kind: str, ctype: str) -> dict[str, _Primitive]:
 
 _PRIMITIVES |= {
     "load_u32": _Primitive(
-        "u32x$ {}(const uint32_t *p)", "u32x$ a;\nmemcpy(&a, p, sizeof a);\nreturn a;"
+        "u32x$ {}(const uint32_t *p)", "u32x$ a;\nCOPY(&a, p, sizeof a);\nreturn a;"
     ),
     "nonzero_words": _Primitive(
         "uint32_t {}(const uint8_t *p)",
-        "u32x$ a;\nmemcpy(&a, p, sizeof a);\nreturn nonzero$(from_int$(a));",
+        "u32x$ a;\nCOPY(&a, p, sizeof a);\nreturn nonzero$(from_int$(a));",
         comment="One bit for each four bytes that are not all zero.",
     ),
     "zero": _Primitive("u32x$ {}(void)", "const u32x$ zero = {0};\nreturn zero;"),
     "splat_bytes": _Primitive(
         "u32x$ {}(const void *p)",
-        "uint32_t a;\nmemcpy(&a, p, sizeof a);\nreturn zero$() + a;",
+        "uint32_t a;\nCOPY(&a, p, sizeof a);\nreturn zero$() + a;",
     ),
     # In two steps, as gcc 12 would take each lane out by itself.
     "narrow": _Primitive(
@@ -183,7 +183,7 @@ _PRIMITIVES |= {
         "typedef uint16_t pairs __attribute__((vector_size(2 * $)));\n"
         "typedef uint8_t bytes __attribute__((vector_size($)));\n"
         "const bytes b = __builtin_convertvector(__builtin_convertvector(a, pairs), bytes);\n"
-        "memcpy(p, &b, sizeof b);",
+        "COPY(p, &b, sizeof b);",
         comment="Stores the low byte of each lane.",
     ),
     **_byte_primitives("i8", "int8_t"),
@@ -194,7 +194,6 @@ BYTE_KINDS = {"int8_t": "i8", "uint8_t": "u8"}
 _PREAMBLE = """\
 #include <stddef.h>
 #include <stdint.h>
-#include <string.h>
 
 #if defined(__BYTE_ORDER__) && __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
 #error "The weights in this file are little-endian."
@@ -202,15 +201,25 @@ _PREAMBLE = """\
 
 #ifdef __GNUC__
 #define ALIGNED __attribute__((aligned(64)))
+/* Without optimisation, every inlined call would keep its own room on the stack. */
+#ifdef __OPTIMIZE__
 #define INLINE static inline __attribute__((always_inline, unused))
-#define LAYER static __attribute__((noinline))
 #else
+#define INLINE static inline __attribute__((unused))
+#endif
+#define LAYER static __attribute__((noinline))
+#define COPY __builtin_memcpy
+/* Large arrays are strings, which compile far faster than lists of numbers. */
+#pragma GCC diagnostic ignored "-Woverlength-strings"
+#else
+#define COPY(to, from, size) \\
+  for (size_t byte = 0; byte < (size); byte++) ((char *)(to))[byte] = ((const char *)(from))[byte]
 #define ALIGNED
 #define INLINE static inline
 #define LAYER static
 #endif
 """
-# The functions are all inlined, so it does not matter how wide vectors would be passed.
+# The functions are all static, so it does not matter how wide vectors would be passed.
 _QUIET_ABI = """
 #if defined(__clang__)
 #pragma clang diagnostic ignored "-Wunknown-warning-option"

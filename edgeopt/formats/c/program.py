@@ -25,7 +25,9 @@ def _takes_rows(node: Node) -> bool:
 
 
 class Program:
-    def __init__(self, graph: Graph, interface: Interface, processor: Processor) -> None:
+    def __init__(
+        self, graph: Graph, interface: Interface, processor: Processor, max_batch: int | None
+    ) -> None:
         self.interface, self.code = interface, Code()
         self._names = Names(f"{interface.prefix}_{name}" for name in ("run", "run_batch"))
         self.constants = Constants(self._names)
@@ -33,12 +35,12 @@ class Program:
         self._steps = schedule(graph)
         self._functions: dict[Step, str] = {}
 
-        self.workspace_bytes = self._caller(interface.run, rows=1)
+        self.workspace_bytes = self.sample_bytes = self._caller(interface.run, rows=1)
         work = {node: node.op.multiply_adds(node.site) or 0 for node in graph}
         dense = sum(amount for node, amount in work.items() if _takes_rows(node))
         # Weights from beyond the cache are worth reading for more samples at a time.
         rows = processor.batch_rows * (3 if dense > 4 * FAR_WEIGHTS else 1)
-        rows = min(rows, _BATCH_WORKSPACE // max(self.workspace_bytes, 1))
+        rows = min(rows, max_batch or rows, _BATCH_WORKSPACE // max(self.workspace_bytes, 1))
         if rows < FEWEST_ROWS or dense <= _DENSE_SHARE * sum(work.values()):
             rows = 1
         else:

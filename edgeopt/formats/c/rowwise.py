@@ -27,9 +27,7 @@ def softmax(code: Code, processor: Processor, source: View, output: View) -> Non
         code.line(f"for (int c = 0; c < {channels}; c++) out[c] *= share;")
 
 
-def interpolate(
-    code: Code, processor: Processor, source: View, output: View, corners: bool
-) -> None:
+def interpolate(code: Code, processor: Processor, source: View, output: View, method: str) -> None:
     """Bilinear, on (batch, rows, columns, channels). Positions are worked out in whole numbers."""
     width = processor.widest_within(output.shape[-1])
     with ExitStack() as stack:
@@ -38,9 +36,11 @@ def interpolate(
             old, new = source.shape[axis], output.shape[axis]
             indices.append(stack.enter_context(code.loop(name, new)))
             # The position in the source is `at / unit`.
-            step, start, unit = (
-                (old - 1, 0, max(new - 1, 1)) if corners else (2 * old, old - new, 2 * new)
-            )
+            step, start, unit = {
+                "linear": (2 * old, old - new, 2 * new),
+                "corners": (old - 1, 0, max(new - 1, 1)),
+                "asymmetric": (old, 0, new),
+            }[method]
             at = plus(str(start), 0, [(indices[-1], step)])
             code.line(
                 f"const ptrdiff_t {name}_at = {at} < 0 ? 0 : {at}, {name}0 = {name}_at / {unit};"

@@ -18,12 +18,15 @@ class Footprint:
 
     flash: int
     ram: int
+    ram_for_one: int  # if samples never went through together
 
 
-def write_c(graph: Graph, path: Path, processor: Processor, *, fused: bool) -> Footprint:
+def write_c(
+    graph: Graph, path: Path, processor: Processor, *, fused: bool, max_batch: int | None = None
+) -> Footprint:
     """The .c file does not include the header, so neither depends on the other's file name."""
     interface = Interface(graph, path.stem)
-    program = Program(graph, interface, processor)
+    program = Program(graph, interface, processor, max_batch)
     functions = str(program.code)
     with path.open("w", encoding="ascii") as file:
         file.write(
@@ -43,4 +46,4 @@ def write_c(graph: Graph, path: Path, processor: Processor, *, fused: bool) -> F
     }
     workspace = max(program.workspace_bytes, ALIGNMENT)  # C has no empty arrays
     path.with_suffix(".h").write_text(interface.header(workspace, facts), encoding="ascii")
-    return Footprint(program.constants.size, workspace)
+    return Footprint(program.constants.size, workspace, max(program.sample_bytes, ALIGNMENT))

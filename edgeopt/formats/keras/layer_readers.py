@@ -10,7 +10,12 @@ import numpy as np
 from keras import activations, layers
 
 from edgeopt.formats.keras.calls import Call, NotNative
-from edgeopt.formats.keras.legacy.layers import MultiAxisBatchNormalization, keras2_hard_sigmoid
+from edgeopt.formats.keras.legacy.layers import (
+    AsymmetricUpSampling2D,
+    CausalSeparableConv1D,
+    MultiAxisBatchNormalization,
+    keras2_hard_sigmoid,
+)
 from edgeopt.formats.limits import refuse_if_huge
 from edgeopt.graph import ops
 from edgeopt.graph.graph import Tensor
@@ -64,7 +69,7 @@ def _dense(call: Call) -> Tensor:
 def _window(call: Call, size: tuple[int, ...]) -> Window:
     layer = call.layer
     window = Window.valid(size, layer.strides, getattr(layer, "dilation_rate", None))
-    if layer.padding == "causal":
+    if layer.padding == "causal" or isinstance(layer, CausalSeparableConv1D):
         return window.with_pads(((window.spans[0] - 1, 0),))
     return window.same(call.input.shape[1:-1]) if layer.padding == "same" else window
 
@@ -87,7 +92,7 @@ def _depthwise(call: Call) -> Tensor:
     return call.add(ops.Conv(weights, _window(call, call.layer.kernel_size)))
 
 
-@reads(layers.SeparableConv1D, layers.SeparableConv2D, options=_CONV_OPTIONS)
+@reads(CausalSeparableConv1D, layers.SeparableConv1D, layers.SeparableConv2D, options=_CONV_OPTIONS)
 def _separable(call: Call) -> Tensor:
     layer = call.layer
     kernel, groups = _per_channel(layer.depthwise_kernel)
@@ -261,6 +266,11 @@ def _upsample(call: Call) -> Tensor:
         raise NotNative
     factors = tuple(np.atleast_1d(call.layer.size).tolist())
     return call.add(ops.Upsample(factors, "nearest" if interpolation == "nearest" else "linear"))
+
+
+@reads(AsymmetricUpSampling2D, options="size interpolation data_format")
+def _asymmetric_upsample(call: Call) -> Tensor:
+    return call.add(ops.Upsample(tuple(call.layer.size), "asymmetric"))
 
 
 def _every_axis(pairs: Any) -> tuple[tuple[int, int], ...]:

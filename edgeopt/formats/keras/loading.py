@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from edgeopt.errors import EdgeoptError
+from edgeopt.errors import EdgeoptError, UsageError
 from edgeopt.formats.keras.legacy.custom import CustomObjects, resolve_custom_objects
 from edgeopt.formats.keras.legacy.stored import Stored, describe_file, describe_tf_keras
 from edgeopt.formats.keras.legacy.trust import refuse_code, replace_bytecode
@@ -43,8 +43,11 @@ def load_keras(
     *,
     custom_objects: CustomObjects = None,
     trust: bool = False,
+    bilinear: str | None = None,
 ) -> keras.Model:
     """`source` as a Keras 3 model. Code that a file holds is run only with `trust`."""
+    if bilinear not in (None, "half-pixel", "asymmetric"):
+        raise UsageError(f"--bilinear takes half-pixel or asymmetric, not '{bilinear}'.")
     if _is_model_of("keras", source):
         return source
     with explained(source if isinstance(source, str | Path) else "the model"):
@@ -53,7 +56,7 @@ def load_keras(
             stored = replace_bytecode(stored, custom, trust)
             if not trust:
                 refuse_code(stored)
-        return _build(stored, custom, trust)
+        return _build(stored, custom, trust, bilinear)
 
 
 def _describe(source: object) -> Stored:
@@ -65,14 +68,16 @@ def _describe(source: object) -> Stored:
         return describe_tf_keras(source)
 
 
-def _build(stored: Stored, custom: dict[str, Any], trust: bool) -> keras.Model:
+def _build(
+    stored: Stored, custom: dict[str, Any], trust: bool, bilinear: str | None
+) -> keras.Model:
     from edgeopt.formats.keras.legacy import keras2, keras3
     from edgeopt.formats.keras.screening import screen
 
     try:
         with deep_recursion(), _weight_budget(stored):
             if stored.version.startswith("2."):
-                model = keras2.rebuild(stored, custom)
+                model = keras2.rebuild(stored, custom, bilinear)
             else:
                 model = keras3.load(stored, custom, trust)
             screen(model)

@@ -66,12 +66,13 @@ class Reader:
             return self.read(inner, _nested_inputs(inner, call.args[0]), training)
         _refuse_unrepeatable(call.layer, training)
         self._calls[id(call.layer)] += 1
+        reason = "not supported with these options or inputs"
         if plain and len(node.outputs) == 1:
             try:
                 return [self._native(call, node.outputs[0].dtype)]
-            except NotNative:
-                pass
-        return self._carry(call, node)
+            except NotNative as why:
+                reason = str(why) or reason
+        return self._carry(call, node, reason if type(call.layer) in READERS else ops.Opaque.reason)
 
     def _native(self, call: Call, dtype: str) -> Tensor:
         if type(call.layer) is layers.TimeDistributed and _on_last_axis(call.layer.layer):
@@ -83,7 +84,7 @@ class Reader:
         for option, value in layer.get_config().items():
             unset = value is None or value is False
             if not (unset or option in known or option.endswith(_NO_EFFECT)):
-                raise NotNative
+                raise NotNative(f"its option {option} is not supported")
         if "float" in dtype:
             call = replace(call, args=[self._as_floats(call.name, arg) for arg in call.args])
         elif not isinstance(layer, layers.Flatten | layers.Reshape | layers.Permute):
@@ -130,7 +131,7 @@ class Reader:
             name, ops.Opaque("keras", kind, CarriedCall(function, ([tensor], {}))), tensor
         )
 
-    def _carry(self, call: Call, node: Any) -> list[Tensor]:
+    def _carry(self, call: Call, node: Any, reason: str) -> list[Tensor]:
         layer = call.layer
         carried = CarriedCall(layer, (call.args, call.kwargs))
         inputs = [leaf for leaf in tree.flatten(carried.arguments) if isinstance(leaf, Tensor)]
@@ -140,7 +141,7 @@ class Reader:
             specs = tree.flatten(layer.compute_output_spec(*args, **kwargs))
         weights = sum(math.prod(weight.shape) for weight in getattr(layer, "weights", ()))
         rows = layer.input_dim if isinstance(layer, layers.Embedding) else None
-        op = ops.Opaque("keras", type(layer).__name__, carried, weights, rows)
+        op = ops.Opaque("keras", type(layer).__name__, carried, weights, rows, reason)
         outputs = [Tensor(tuple(spec.shape), spec.dtype) for spec in specs]
         return self.graph.add_node(call.name, op, inputs, outputs).outputs
 

@@ -267,7 +267,7 @@ class _Writer:
     def _upsample(self, op: ops.Upsample, node: Node, tensor: Any) -> Any:
         if len(op.factors) == 1 and op.method == "nearest":
             return layers.UpSampling1D(op.factors[0], **self._named(node))(tensor)
-        if len(op.factors) == 1 or op.method == "corners":
+        if len(op.factors) == 1 or op.method not in ("nearest", "linear"):
             raise UnsupportedError(f"{node} interpolates in a way that Keras has no layer for.")
         method = "nearest" if op.method == "nearest" else "bilinear"
         return layers.UpSampling2D(op.factors, interpolation=method, **self._named(node))(tensor)

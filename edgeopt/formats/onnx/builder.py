@@ -27,7 +27,7 @@ class Builder:
         for name, tensor in graph.inputs.items():
             if tensor.grid:
                 real = self._operator(
-                    "DequantizeLinear", name, *self._grid(name, tensor.grid, np.int8)
+                    "DequantizeLinear", name, *self._grid(name, tensor.grid, tensor.dtype)
                 )
                 self.name[tensor] = self._rounded(real, tensor.grid)
 
@@ -42,7 +42,7 @@ class Builder:
         return name
 
     def _grid(self, owner: str, grid: Grid, dtype: Any) -> tuple[str, str]:
-        zero_point = grid.zero_point + 128 * (dtype is np.uint8)
+        zero_point = grid.zero_point + 128 * (np.dtype(dtype) == np.uint8)
         scale = self._constant(owner, "scale", grid.scale)
         return scale, self._constant(owner, "zero_point", zero_point, dtype)
 
@@ -67,7 +67,7 @@ class Builder:
         if following != "Dequantize" or not isinstance(node.op, ops.Dense):
             self.name[tensor] = self._rounded(self.name[tensor], tensor.grid)
         if port := self.integer_ports.get(tensor):
-            constants = self._grid(port, tensor.grid, np.int8)
+            constants = self._grid(port, tensor.grid, tensor.dtype)
             self._operator("QuantizeLinear", self.name[tensor], *constants, name=port)
 
     def _step(self, node: Node, kind: str, inputs: Sequence[str], **attributes: Any) -> str:

@@ -7,18 +7,22 @@ from typing import NamedTuple
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import helper, numpy_helper, version_converter
 
 from edgeopt.errors import EdgeoptError, brief, printable
 from edgeopt.formats.onnx.carried import with_inner_nodes
 from edgeopt.formats.onnx.loading import load
 from edgeopt.formats.onnx.precise import Float64Runner
-from edgeopt.formats.onnx.preparing import inlined, prepare
+from edgeopt.formats.onnx.preparing import inlined, opsets_of, prepare
 from edgeopt.formats.source import Run
 from edgeopt.graph.graph import Names
 from edgeopt.graph.maps import Shape
 from edgeopt.runtimes.base import Runner, Spec
 from edgeopt.runtimes.ort import OrtRunner
+
+# ONNX Runtime has no kernels for earlier ones. ONNX's own converter then takes the least step.
+_OLDEST_RUN_OPSET = 7
+_ROUNDING = 4e-6
 
 
 class Tap(NamedTuple):
@@ -28,21 +32,46 @@ class Tap(NamedTuple):
     shape: Shape
 
 
-def _float32_runner(source: Path | onnx.ModelProto, taps: Sequence[Tap]) -> Runner:
+def _float32_run(source: Path | onnx.ModelProto, specs: list[Spec], taps: Sequence[Tap]) -> Run:
     """The original, with none of the runtime's own rewrites."""
-    if isinstance(source, Path) and not taps:
-        return OrtRunner(source, optimise=False)
-    model = inlined(load(source))
+    model = load(source)
+    if opsets_of(model).get("", _OLDEST_RUN_OPSET) < _OLDEST_RUN_OPSET:
+        model = version_converter.convert_version(model, _OLDEST_RUN_OPSET)
+    untouched = None
+    if taps and model.functions:  # a tap may lie inside one, so only the taps come from a copy
+        untouched, model = (
+            _running(OrtRunner(model.SerializeToString(), optimise=False), specs),
+            inlined(model),
+        )
     _expose(model, taps)
     serialised = model.SerializeToString()
     del model
-    return OrtRunner(serialised, optimise=False)
+    run = _running(OrtRunner(serialised, optimise=False), specs)
+    return (lambda x: untouched(x) + run(x)[-len(taps) :]) if untouched else run
 
 
-def _float64_runner(source: Path | onnx.ModelProto, taps: Sequence[Tap]) -> Runner:
+def _float64_run(source: Path | onnx.ModelProto, specs: list[Spec], taps: Sequence[Tap]) -> Run:
+    """This runs our own rewrite of the source, so it counts only if that agrees in float32."""
     prepared = prepare(load(source))
     _expose(prepared.model, taps)
-    return Float64Runner(prepared)
+    precise = _running(Float64Runner(prepared), specs)
+    if not prepared.rewritten:
+        return precise
+    ours = _running(Float64Runner(prepared, widen=False), specs)
+    theirs = _float32_run(source, specs, taps)
+
+    def checked(inputs: list[np.ndarray]) -> list[np.ndarray]:
+        for a, b in zip(ours(inputs), theirs(inputs), strict=True):
+            if a.shape != b.shape or not np.allclose(a, b, _ROUNDING, _ROUNDING * np.abs(b).mean()):
+                raise EdgeoptError("the upgraded model differs from the source.")
+        return precise(inputs)
+
+    return checked
+
+
+def _running(runner: Runner, specs: list[Spec]) -> Run:
+    runner.inputs = specs
+    return runner.run
 
 
 def _expose(model: onnx.ModelProto, taps: Sequence[Tap]) -> None:
@@ -62,13 +91,23 @@ def _expose(model: onnx.ModelProto, taps: Sequence[Tap]) -> None:
 
 
 def open_source(
-    source: Path | onnx.ModelProto, specs: list[Spec], taps: Sequence[Tap], precise: bool
+    source: Path | onnx.ModelProto,
+    specs: list[Spec],
+    taps: Sequence[Tap],
+    precise: bool,
+    opset: int,
 ) -> Run:
     """Opens the model afresh, so that no copy of the weights outlives the result."""
     with _explained(precise):
-        runner = (_float64_runner if precise else _float32_runner)(source, taps)
-    runner.inputs = specs
-    return _explained(precise)(runner.run)
+        if precise:
+            run = _float64_run(source, specs, taps)
+        elif (
+            isinstance(source, Path) and opset >= _OLDEST_RUN_OPSET and not taps
+        ):  # which saves a copy
+            run = _running(OrtRunner(source, optimise=False), specs)
+        else:
+            run = _float32_run(source, specs, taps)
+    return _explained(precise)(run)
 
 
 @contextmanager

@@ -27,7 +27,10 @@ _INFERENCE_BN_OPSET = 15
 
 
 class Float64Runner(Runner):
-    def __init__(self, prepared: Prepared) -> None:
+    """Without `widen`, every operator runs in ONNX Runtime and in float32."""
+
+    def __init__(self, prepared: Prepared, *, widen: bool = True) -> None:
+        self._wide_ops = _IN_FLOAT64 if widen else set()
         self._graph, self._constants = prepared.model.graph, prepared.constants
         self._opsets = opsets_of(prepared.model)
         needed, self._steps = {port.name for port in self._graph.output}, []
@@ -43,7 +46,7 @@ class Float64Runner(Runner):
         # The tensors that are float32 in the source, whatever we hold them in.
         floats = {name for name, array in values.items() if array.dtype == np.float32}
         for node, reads, last_read in self._steps:
-            wide = not node.domain and node.op_type in _IN_FLOAT64 and reads[0] in floats
+            wide = not node.domain and node.op_type in self._wide_ops and reads[0] in floats
             dtype = np.float64 if wide else np.float32
             operands = {n: np.asarray(values[n], dtype if n in floats else None) for n in reads}
             results = self._run_node(node, operands, wide)

@@ -3,6 +3,7 @@
 The weights are taken out first, because each of ONNX's tools copies the model several times.
 """
 
+import copy
 import graphlib
 from dataclasses import dataclass
 
@@ -12,7 +13,8 @@ from onnx import helper, inliner, numpy_helper, version_converter
 
 from edgeopt.errors import EdgeoptError, brief
 from edgeopt.formats.limits import MOST_NODES, BadModelError
-from edgeopt.formats.onnx.carried import BASE_OPSET, label, names_read, with_inner_nodes
+from edgeopt.formats.onnx.carried import BASE_OPSET, label, names_read, subgraphs, with_inner_nodes
+from edgeopt.graph.graph import Names
 
 # Constants up to this size may be shapes, axes or scales, which shape inference needs to see.
 SMALL = 1024
@@ -29,6 +31,7 @@ class Prepared:
     model: onnx.ModelProto
     constants: dict[str, np.ndarray]
     stand_ins: dict[str, str]
+    rewritten: bool  # whether any operator may differ from the source's
 
     @property
     def inputs(self) -> list[onnx.ValueInfoProto]:
@@ -50,16 +53,19 @@ def prepare(model: onnx.ModelProto) -> Prepared:
     if "" not in opsets_of(model):
         model.opset_import.append(helper.make_opsetid("", BASE_OPSET))
     _sort(model.graph)
+    before = [node.SerializeToString() for node in model.graph.node]
     model = inlined(model)
     for node in with_inner_nodes(model.graph.node):
         _refuse_training(node)
         _rename_retired_sampling(node)
     original = _flattened(model)
+    rewritten = before != [node.SerializeToString() for node in model.graph.node]
     if opsets_of(model)[""] < BASE_OPSET:
+        rewritten = True
         model = _upgraded(model)
     constants |= {t.name: _array(t) for t in model.graph.initializer if t.name not in constants}
     stand_ins = {new: old for new, old in _flattened(model).items() if new not in original}
-    return Prepared(model, constants, stand_ins)
+    return Prepared(model, constants, stand_ins, rewritten)
 
 
 def _flattened(model: onnx.ModelProto) -> dict[str, str]:
@@ -205,11 +211,49 @@ def _upgraded(model: onnx.ModelProto) -> onnx.ModelProto:
             f"or later: {brief(error)}"
         ) from error
     if old < _RESIZE_MODES_OPSET:
-        # The converter leaves the new defaults, which sample elsewhere than the old operator did.
-        sampling = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-        for node in with_inner_nodes(model.graph.node):
-            if node.op_type == "Resize":
-                given = {attribute.name for attribute in node.attribute}
-                missing = (item for item in sampling.items() if item[0] not in given)
-                node.attribute.extend(helper.make_attribute(*item) for item in missing)
+        _restore_old_sampling(model.graph, {})
     return model
+
+
+def _restore_old_sampling(graph: onnx.GraphProto, outer: dict[str, onnx.TensorProto]) -> None:
+    """The converter leaves the new defaults, which sample elsewhere than the old operator did.
+
+    That took the pixel before where it enlarged an axis, and the one after where it shrank it.
+    """
+    constants, nodes = outer | {tensor.name: tensor for tensor in graph.initializer}, []
+    names = Names([*constants, *(name for n in with_inner_nodes(graph.node) for name in n.output)])
+
+    def resize(like: onnx.NodeProto, rounding: str, scales: np.ndarray | None) -> onnx.NodeProto:
+        node = copy.copy(like)
+        sampling = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": rounding}
+        given = {attribute.name for attribute in node.attribute}
+        node.attribute.extend(
+            helper.make_attribute(*item) for item in sampling.items() if item[0] not in given
+        )
+        if scales is not None:
+            node.input[2] = names.fresh(f"{node.input[2]}/{rounding}")
+            value = numpy_helper.from_array(scales)
+            nodes.append(helper.make_node("Constant", [], [node.input[2]], value=value))
+        nodes.append(node)
+        return node
+
+    for node in graph.node:
+        for body in subgraphs(node):
+            _restore_old_sampling(body, constants)
+        if node.op_type == "Constant" and node.attribute[0].name == "value":
+            constants[node.output[0]] = node.attribute[0].t
+        if node.op_type != "Resize":
+            nodes.append(node)
+            continue
+        nearest = all(each.s == b"nearest" for each in node.attribute if each.name == "mode")
+        scales = _array(constants[node.input[2]]) if node.input[2] in constants else np.ones(1)
+        if not nearest or scales.min() >= 1:
+            resize(node, "floor", None)
+        elif scales.max() <= 1:
+            resize(node, "ceil", None)
+        else:
+            shrunk = resize(node, "ceil", np.minimum(scales, 1))
+            shrunk.name, shrunk.output[0] = "", names.fresh(f"{node.output[0]}/shrunk")
+            resize(node, "floor", np.maximum(scales, 1)).input[0] = shrunk.output[0]
+    del graph.node[:]
+    graph.node.extend(nodes)

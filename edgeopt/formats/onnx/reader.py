@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from edgeopt.errors import EdgeoptError
+from edgeopt.errors import EdgeoptError, brief
 from edgeopt.formats.limits import refuse_if_huge
 from edgeopt.formats.onnx import ports
 from edgeopt.formats.onnx.bodies import refuse_huge_bodies
@@ -84,8 +84,10 @@ class _Reader:
             return
         try:
             readings = self._readings(call)
-        except Carry:
-            self._carry(call, reads)
+        except Carry as why:
+            self._carry(
+                call, reads, str(why) or f"not supported in this form: {brief(call.form(), 120)}"
+            )
             if call.kind in RESHAPES and call.output.native:
                 source = call.operand().base or call.operand()
                 call.output.base = source if source.native else None
@@ -97,7 +99,7 @@ class _Reader:
                 self._apply(call, twin, output.base)
 
     def _readings(self, call: Call) -> list[Reading]:
-        require(call.kind in READERS)
+        require(call.kind in READERS, Opaque.reason)
         found = READERS[call.kind](call)
         readings = found if isinstance(found, list) else [found]
         require(call.node.output[0])
@@ -130,12 +132,12 @@ class _Reader:
         output.tensor = tensor
         output.declare(helper.np_dtype_to_tensor_dtype(np.dtype(tensor.dtype)), tuple(dims))
 
-    def _carry(self, call: Call, reads: list[Value]) -> None:
+    def _carry(self, call: Call, reads: list[Value], reason: str) -> None:
         constants = {value.name: value.constant for value in reads if value.constant is not None}
         data = [value for value in reads if value.constant is None]
         payload = CarriedNode(call.node, [value.name for value in data], constants)
         count = sum(array.size for array in constants.values() if array.size > 1)
-        op = Opaque("onnx", call.node.op_type, payload, count, _table_rows(call))
+        op = Opaque("onnx", call.node.op_type, payload, count, _table_rows(call), reason)
         outputs = [Tensor(value.shape, value.dtype) for value in call.outputs]
         name = _layer_name(call)
         self.graph.add_node(name, op, [_tensor(value) for value in data], outputs).name = name
@@ -152,7 +154,7 @@ class _Reader:
             return _tensor(value)
         call = Call(helper.make_node("Identity", [value.name], [value.name]), [value])
         call.output.adopt(value.type)
-        self._carry(call, [value])
+        self._carry(call, [value], "the output is a constant")
         return _tensor(call.output)
 
     def _origin(self, graph: Graph) -> OnnxOrigin:

@@ -6,9 +6,10 @@ from pathlib import Path
 import numpy as np
 import onnx
 
+from edgeopt.formats.onnx.carried import BASE_OPSET
 from edgeopt.formats.onnx.loading import load
 from edgeopt.formats.onnx.oracle import Tap, open_source
-from edgeopt.formats.onnx.preparing import prepare
+from edgeopt.formats.onnx.preparing import opsets_of, prepare
 from edgeopt.formats.onnx.reader import read_onnx
 from edgeopt.formats.source import InputShapes, Run, Source
 from edgeopt.runtimes.base import Spec
@@ -19,7 +20,10 @@ class OnnxSource(Source):
         self, model: Path | onnx.ModelProto, input_shapes: InputShapes | None = None
     ) -> None:
         self._model = model
-        prepared = prepare(load(model))
+        loaded = load(model)
+        self._opset = opsets_of(loaded).get("", BASE_OPSET)
+        prepared = prepare(loaded)
+        del loaded
         self.graph, operands = read_onnx(prepared, input_shapes)
         self._taps = {}
         for name, operand in operands.items():
@@ -35,4 +39,6 @@ class OnnxSource(Source):
         return node in self._taps
 
     def open(self, taps: Sequence[str], *, precise: bool = False) -> Run:
-        return open_source(self._model, self._specs, [self._taps[name] for name in taps], precise)
+        return open_source(
+            self._model, self._specs, [self._taps[name] for name in taps], precise, self._opset
+        )

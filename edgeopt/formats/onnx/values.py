@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from edgeopt.errors import EdgeoptError
+from edgeopt.errors import EdgeoptError, brief
 from edgeopt.formats.limits import not_finite, refuse_if_huge
 from edgeopt.formats.onnx.carried import label
 from edgeopt.graph.graph import Tensor
@@ -22,12 +22,12 @@ BATCH = "batch"
 
 
 class Carry(Exception):
-    """The node has no exact native form, so it is carried."""
+    """The node has no exact native form, so it is carried. The text, if any, says why."""
 
 
-def require(condition: object) -> None:
+def require(condition: object, otherwise: str = "") -> None:
     if not condition:
-        raise Carry
+        raise Carry(otherwise)
 
 
 def fixed_count(dims: Dims | Shape) -> int:
@@ -121,7 +121,7 @@ class Value:
 
     def known_dims(self) -> Dims:
         if self.dims is None:
-            raise Carry
+            raise Carry("the shape of its input is not known")
         return self.dims
 
     def made_by(self, op_type: str) -> Call | None:
@@ -170,6 +170,12 @@ class Call:
             for name in self._unread
         )
 
+    def form(self) -> str:
+        """Its attributes and input shapes, for a message."""
+        shown = (f"{name}={brief(repr(self.attribute(name)), 24)}" for name in self._attributes)
+        shapes = (str(list(value.shape)).replace("None", "?") for value in self.inputs if value)
+        return f"{' '.join(shown)} on {' and '.join(shapes)}".strip()
+
     def given(self, index: int) -> bool:
         return index < len(self.inputs) and self.inputs[index] is not None
 
@@ -184,7 +190,9 @@ class Call:
 
     def data(self, index: int = 0) -> Value:
         value = self.operand(index)
-        require(value.native)
+        require(value.constant is None, "an input that must be data is a constant")
+        require(value.batched, "an input has no known first axis")
+        require(value.native, f"it works on {value.dtype}, not float32")
         return value
 
     def constant(self, index: int, default: Any = None) -> np.ndarray:
@@ -192,7 +200,7 @@ class Call:
             return np.asarray(default)
         array = self.operand(index).constant
         if array is None:
-            raise Carry
+            raise Carry("an input that must be a constant is computed")
         return array
 
     def integers(self, index: int, default: Any = None) -> list[int]:
@@ -208,7 +216,7 @@ class Call:
     def axis(self, axis: int) -> int:
         """An axis of the first operand, counted from the front; never the batch."""
         rank = self.operand().rank
-        require(-rank < axis < rank and axis)
+        require(-rank < axis < rank and axis, "it works along the first axis")
         return axis % rank
 
     def refuse_huge_padding(self) -> None:

@@ -26,6 +26,7 @@ _SAMPLING = {
     },
     "linear": {"mode": "linear", "coordinate_transformation_mode": "half_pixel"},
     "corners": {"mode": "linear", "coordinate_transformation_mode": "align_corners"},
+    "asymmetric": {"mode": "linear", "coordinate_transformation_mode": "asymmetric"},
 }
 
 

@@ -89,9 +89,15 @@ class Builder:
         if None in shape and self.resizable:
             tensor.shapeSignature = [size or -1 for size in shape]
         if grid:
-            tensor.quantization = _quantization([grid.scale], grid.zero_point)
+            zero_point = grid.zero_point + 128 * (dtype == "uint8")
+            tensor.quantization = _quantization([grid.scale], zero_point)
+        elif dtype == "uint8":
+            tensor.quantization = _quantization([1], 0)
         self.tensors.append(tensor)
         return len(self.tensors) - 1
+
+    def scale_of(self, index: int) -> float:
+        return self.tensors[index].quantization.scale[0]
 
     def constant(self, name: str, values: Any, dtype: str = "float32") -> int:
         array = np.asarray(values, dtype, order="C")

@@ -3,6 +3,7 @@
 Each operator gets the lowest version that has the features it uses, so older runtimes load it.
 """
 
+import math
 from functools import singledispatchmethod
 from typing import Any
 
@@ -12,7 +13,7 @@ from ai_edge_litert import schema_py_generated as schema
 from edgeopt.errors import UnsupportedError
 from edgeopt.formats.tflite.builder import Builder, name_ports, serialise
 from edgeopt.graph import ops
-from edgeopt.graph.graph import Graph, Node, Tensor
+from edgeopt.graph.graph import Graph, Node
 from edgeopt.graph.maps import Shape
 from edgeopt.graph.window import Window
 
@@ -26,14 +27,11 @@ _PLAIN_ACTIVATIONS = {
     "hard_swish": "HARD_SWISH",
 }
 # The first version with int8, where that is not 2.
-_INT8_VERSIONS = {
-    "FULLY_CONNECTED": 4,
-    "CONV_2D": 3,
-    "DEPTHWISE_CONV_2D": 3,
-    "MUL": 3,
-} | dict.fromkeys(
-    ("ELU", "PRELU", "HARD_SWISH", "QUANTIZE", "RESHAPE", "SQUEEZE", "EXPAND_DIMS"), 1
+_INT8_VERSIONS = {"FULLY_CONNECTED": 4, "CONV_2D": 3, "DEPTHWISE_CONV_2D": 3} | dict.fromkeys(
+    ("ELU", "LEAKY_RELU", "PRELU", "HARD_SWISH", "QUANTIZE", "RESHAPE", "SQUEEZE", "EXPAND_DIMS"), 1
 )
+# Runtimes before 2.10 load a scale for each output under a lower version, and give constants.
+_PER_CHANNEL_DENSE_VERSION = 10
 
 
 def is_resizable(graph: Graph) -> bool:
@@ -85,6 +83,10 @@ class _Writer:
         index = self.file.tensor(name, shape or output.shape, output.dtype, output.grid)
         if node.input.grid:
             version = max(version, _INT8_VERSIONS.get(code, 2))
+            if code == "MUL" and math.prod(map(self.file.scale_of, inputs)) >= self.file.scale_of(
+                index
+            ):
+                version = 3
         self.file.operator(code, inputs, index, options, version)
         self.index[output] = index
         return index
@@ -136,7 +138,10 @@ class _Writer:
         keep = node.input.rank > 2
         inputs = self._operands(node) + self._kernel_and_bias(node, op, (1, 0))
         options = schema.FullyConnectedOptionsT(keepNumDims=keep)
-        self._last_step(node, "FULLY_CONNECTED", inputs, options, 5 if keep else 1)
+        version = 5 if keep else 1
+        if node.input.grid and op.weights.outputs > 1:
+            version = _PER_CHANNEL_DENSE_VERSION
+        self._last_step(node, "FULLY_CONNECTED", inputs, options, version)
 
     @write.register
     def _conv(self, op: ops.Conv, node: Node) -> None:
@@ -206,7 +211,9 @@ class _Writer:
 
     @write.register
     def _cast(self, op: ops.Cast, node: Node) -> None:
-        self._step(node, "CAST", self._operands(node))
+        # TFLite Micro has no CAST from uint8. Every uint8 tensor has a scale of 1, for this.
+        widens = (node.input.dtype, op.dtype) == ("uint8", "float32")
+        self._step(node, "DEQUANTIZE" if widens else "CAST", self._operands(node))
 
     @write.register
     def _requantize(self, op: ops.Requantize, node: Node) -> None:
@@ -232,9 +239,7 @@ class _Writer:
     @write.register
     def _reshape(self, op: ops.Reshape, node: Node) -> None:
         tensor, shape = self.index[node.input], node.input.shape
-        if self._is_flatten_for_dense(node.output):
-            self.index[node.output] = tensor
-        elif node.output.shape.count(None) <= 1:
+        if node.output.shape.count(None) <= 1:
             target = self._integers(node, "shape", [size or -1 for size in node.output.shape])
             self._step(node, "RESHAPE", [tensor, target])
         else:
@@ -252,11 +257,6 @@ class _Writer:
                 shape = (*shape[:axis], 1, *shape[axis:])
                 inputs = [tensor, self._integers(node, "axis", axis)]
                 tensor = self._step(node, "EXPAND_DIMS", inputs, shape=shape)
-
-    def _is_flatten_for_dense(self, tensor: Tensor) -> bool:
-        """FULLY_CONNECTED flattens its input by itself."""
-        for_dense = all(isinstance(reader.op, ops.Dense) for reader in tensor.readers)
-        return tensor.rank == 2 and for_dense and not self.graph.is_output(tensor)
 
     @write.register
     def _transpose(self, op: ops.Transpose, node: Node) -> None:
@@ -312,6 +312,6 @@ class _Writer:
         else:
             centred = op.method == "linear"
             linear = schema.ResizeBilinearOptionsT(
-                alignCorners=not centred, halfPixelCenters=centred
+                alignCorners=op.method == "corners", halfPixelCenters=centred
             )
             self._step(node, "RESIZE_BILINEAR", inputs, linear, 3 if centred else 1)

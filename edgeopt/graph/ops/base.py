@@ -101,6 +101,7 @@ class Opaque(Op):
     payload: Any
     weight_count: int = 0
     table_rows: int | None = None
+    reason: str = "not supported"
 
     @property
     def kind(self) -> str:

@@ -133,6 +133,7 @@ class Requantize(Elementwise):
     """Puts the same real values on `grid`, or back in float32 if that is None."""
 
     grid: Grid | None
+    dtype: str = "int8"
 
     @property
     def kind(self) -> str:

@@ -101,12 +101,11 @@ class Linear(Op):
         return self.weights.source.size + self.weights.outputs * bool(self.weights.bias.any())
 
     def multiply_adds(self, site: Site) -> int | None:
-        return self._uses(site.output)
+        return self._uses(site.output[1:-1])
 
-    def _uses(self, shape: Shape) -> int | None:
-        positions = [size for size in shape[1:-1] if size is not None]
-        complete = len(positions) == len(shape) - 2
-        return math.prod(positions) * self.weights.source.size if complete else None
+    def _uses(self, positions: Shape) -> int | None:
+        known = [size for size in positions if size is not None]
+        return math.prod(known) * self.weights.source.size if len(known) == len(positions) else None
 
     def check_shift(self) -> None:
         """Raises where a shift of the input is not one constant for each output channel."""
@@ -148,6 +147,9 @@ class _Windowed(Linear, Spatial):
 
     def channels(self, inputs: int | None) -> int:
         return self.weights.outputs
+
+    def multiply_adds(self, site: Site) -> int | None:
+        return self._uses(self.positions(site.output))
 
     def lifted(self) -> Self:
         window = self.window.lifted()
@@ -200,7 +202,7 @@ class ConvTranspose(_Windowed):
         return tuple(None if n is None else (n - 1) * s + k - sum(crop) for n, s, k, crop in axes)
 
     def multiply_adds(self, site: Site) -> int | None:
-        return self._uses(site.inputs[0])
+        return self._uses(self.positions(site.inputs[0]))
 
     def check_shift(self) -> None:
         if max(*self.window.size, *self.window.strides) > 1:

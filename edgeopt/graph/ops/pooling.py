@@ -46,10 +46,13 @@ class Pool(Spatial):
 
 @dataclass(frozen=True, eq=False)
 class Upsample(Spatial):
-    """By whole factors. "linear" samples at pixel centres, "corners" pins the corner pixels."""
+    """By whole factors. "linear" samples at pixel centres, "corners" pins the corner pixels.
+
+    "asymmetric" is linear too, and takes output `i` from position `i / factor`.
+    """
 
     factors: tuple[int, ...]
-    method: Literal["nearest", "linear", "corners"] = "nearest"
+    method: Literal["nearest", "linear", "corners", "asymmetric"] = "nearest"
 
     def output_positions(self, positions: Shape) -> Shape:
         return tuple(n and n * factor for n, factor in zip(positions, self.factors, strict=True))

@@ -102,6 +102,7 @@ class Diagnosis:
     validation_losses: list[float]
     notes: list[str]
     files: list[Path] = field(default_factory=list)
+    checksums: dict[str, str] = field(default_factory=dict)  # of the files written, by name
 
     @property
     def healthy(self) -> bool:

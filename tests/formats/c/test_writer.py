@@ -119,8 +119,8 @@ def test_users_names_stay_text(tmp_path):
     file = in_c(model, tmp_path, name='-2 "fast" *', self_test=True)
     assert [spec.name for spec in edgeopt.load(file.path).inputs] == [name, "int"]
     for path in file.paths:
-        flags = ["-std=c99", "-pedantic", *STRICT, "-x", "c", "-c", "-o", tmp_path / "any.o"]
-        succeed(*compiler.compiler(), *flags, path)
+        flags = ["-std=c99", "-pedantic", *STRICT, "-c", "-o", tmp_path / "any.o"]
+        succeed(*compiler.compiler(), *flags, path.copy(tmp_path / "any.c"))  # zig chokes on quotes
 
 
 def test_integer_inputs(tmp_path):

@@ -10,6 +10,7 @@ from typing import Any
 import h5py
 import keras
 
+from edgeopt.archives import read_member
 from edgeopt.errors import EdgeoptError
 from edgeopt.formats.keras.legacy.parts import Part, assign, mismatch, saved_variables
 from edgeopt.formats.keras.legacy.stored import WEIGHTS_MEMBER, Stored
@@ -23,7 +24,7 @@ _LAYER_LISTS = ("layers", "_layer_checkpoint_dependencies", "_self_tracked_track
 
 def fill(model: Part, path: Path) -> None:
     with zipfile.ZipFile(path) as archive:
-        content = io.BytesIO(archive.read(WEIGHTS_MEMBER))
+        content = io.BytesIO(read_member(archive, WEIGHTS_MEMBER))
     with h5py.File(content, "r") as file:
         _fill_part(model, _tree(file), {})
 

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import keras
+import tensorflow as tf
 
 
 @keras.saving.register_keras_serializable(package="edgeopt")
@@ -65,3 +66,30 @@ class MultiAxisBatchNormalization(keras.layers.Layer):
     def get_config(self) -> dict[str, Any]:
         own = {"epsilon": self.epsilon, "center": self.center, "scale": self.scale}
         return {**super().get_config(), "axis": list(self.axis), **own}
+
+
+@keras.saving.register_keras_serializable(package="edgeopt")
+class AsymmetricUpSampling2D(keras.layers.UpSampling2D):
+    """Bilinear without half-pixel centres, as up to TensorFlow 1.14."""
+
+    def call(self, inputs: Any) -> Any:
+        first = self.data_format == "channels_first"
+        images = keras.ops.moveaxis(inputs, 1, -1) if first else inputs
+        size = tf.shape(images)[1:3] * list(self.size)
+        resized = tf.cast(tf.compat.v1.image.resize_bilinear(images, size), inputs.dtype)
+        return keras.ops.moveaxis(resized, -1, 1) if first else resized
+
+
+@keras.saving.register_keras_serializable(package="edgeopt")
+class CausalSeparableConv1D(keras.layers.SeparableConv1D):
+    """Its own `padding` is "valid", and applies after the causal one."""
+
+    def _padder(self) -> keras.Layer:
+        before = (self.kernel_size[0] - 1) * self.dilation_rate[0]
+        return keras.layers.ZeroPadding1D((before, 0), self.data_format)
+
+    def call(self, inputs: Any) -> Any:
+        return super().call(self._padder().call(inputs))
+
+    def compute_output_shape(self, input_shape: Sequence[int | None]) -> Sequence[int | None]:
+        return super().compute_output_shape(self._padder().compute_output_shape(input_shape))

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any, Literal
 
 import h5py
-from google.protobuf import empty_pb2, unknown_fields
 
-from edgeopt.archives import check_archive
+from edgeopt.archives import check_archive, read_member
 from edgeopt.errors import EdgeoptError, brief
 from edgeopt.files import require_kind
 from edgeopt.formats.keras.legacy.hdf5_layout import checked_value_count
 from edgeopt.formats.limits import MOST_NODES
+from edgeopt.protobufs import first_field
 
 WEIGHTS_MEMBER = "model.weights.h5"
 MAX_CONFIG_BYTES = 64 << 20  # about 50,000 layers
@@ -159,7 +159,7 @@ def _describe_archive(path: Path, root: Path | zipfile.Path, container: Path) ->
     version = str(member("metadata.json")["keras_version"])
     config = member("config.json")
     # Seeking in a zip member starts again from its beginning, and HDF5 seeks all the time.
-    weights = container if root is path else (root / WEIGHTS_MEMBER).read_bytes()
+    weights = container if isinstance(root, Path) else read_member(root.root, WEIGHTS_MEMBER)
     values = checked_value_count(weights, container)
     return Stored(path, "archive", config, version, container.stat().st_size, values)
 
@@ -171,10 +171,10 @@ def _describe_folder(path: Path) -> Stored:
         raise EdgeoptError(f"{path} is a folder with no saved_model.pb in it; expected {_WANTED}.")
     if (path / "keras_metadata.pb").is_file():
         # SavedMetadata.nodes[0].metadata
-        metadata = _first_field((path / "keras_metadata.pb").read_bytes(), 1, 5)
+        metadata = first_field((path / "keras_metadata.pb").read_bytes(), 1, 5)
     else:
         # Before TensorFlow 2.5: meta_graphs[0].object_graph_def.nodes[0].user_object.metadata
-        metadata = _first_field((path / "saved_model.pb").read_bytes(), 2, 7, 1, 4, 3)
+        metadata = first_field((path / "saved_model.pb").read_bytes(), 2, 7, 1, 4, 3)
     if not metadata:
         raise EdgeoptError(
             f"{path} is a SavedModel with no Keras layers in it; give the original .keras file, "
@@ -183,14 +183,6 @@ def _describe_folder(path: Path) -> Stored:
     config = _parse(path, metadata)
     size = sum(file.stat().st_size for file in path.glob("variables/*"))
     return Stored(path, "savedmodel", config, str(config.get("keras_version", "2.4.0")), size)
-
-
-def _first_field(message: bytes, *numbers: int) -> bytes:
-    """A nested protobuf field, by number: its schema would cost the import of TensorFlow."""
-    for number in numbers:
-        fields = unknown_fields.UnknownFieldSet(empty_pb2.Empty.FromString(message))
-        message = next((field.data for field in fields if field.field_number == number), b"")
-    return message
 
 
 def _parse(path: Path, document: str | bytes) -> Any:

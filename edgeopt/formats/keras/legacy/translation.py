@@ -13,7 +13,12 @@ import keras
 from edgeopt.errors import EdgeoptError
 from edgeopt.formats.keras.legacy.bytecode import revive
 from edgeopt.formats.keras.legacy.custom import is_keras, unknown_object
-from edgeopt.formats.keras.legacy.layers import MultiAxisBatchNormalization, keras2_hard_sigmoid
+from edgeopt.formats.keras.legacy.layers import (
+    AsymmetricUpSampling2D,
+    CausalSeparableConv1D,
+    MultiAxisBatchNormalization,
+    keras2_hard_sigmoid,
+)
 from edgeopt.formats.keras.legacy.stored import Stored
 from edgeopt.formats.keras.legacy.trust import holds_bytecode
 
@@ -32,6 +37,7 @@ _ACTIVATIONS = {
 # Class pattern -> options that had no effect on inference.
 _IDLE = {
     "BatchNormalization": ("fused", "synchronized"),
+    ".*": ("rng_type", "force_generator"),
     "Embedding": ("input_length",),
     "SpatialDropout.D": ("noise_shape",),
     "MultiHeadAttention": ("query_shape", "key_shape", "value_shape"),
@@ -62,8 +68,9 @@ def dtype_name(dtype: Any) -> str:
 
 
 class Translator:
-    def __init__(self, stored: Stored, custom: dict[str, Any]) -> None:
+    def __init__(self, stored: Stored, custom: dict[str, Any], bilinear: str | None) -> None:
         self.stored = stored
+        self.bilinear = bilinear
         self.custom = custom
 
     def layer(self, entry: Options, name: str | None = None) -> keras.Layer:
@@ -106,10 +113,21 @@ class Translator:
             raise untranslatable(f"a stored {kind}")
         if "Conv" in kind and self.stored.backend == "theano":
             raise untranslatable("a convolution with Theano's flipped kernels")
-        # Keras apart from TensorFlow, that is before 2.4 and with no '-tf' in its version.
-        standalone = re.fullmatch(r"2\.[0-3]\.\d+", self.stored.version)
-        if standalone and options.get("interpolation") == "bilinear":
-            raise untranslatable("bilinear upsampling without half-pixel centres")
+
+    def _is_asymmetric(self) -> bool:
+        """Whether bilinear upsampling was without half-pixel centres, where the file was saved."""
+        version = self.stored.version
+        if re.fullmatch(r"2\.[0-3]\.\d+", version):  # Keras apart from TensorFlow
+            return True
+        if not re.fullmatch(r"2\.[0-2]\.\d+-tf", version) or self.stored.container != "hdf5":
+            return False
+        if not self.bilinear:
+            raise EdgeoptError(
+                f"its bilinear upsampling depends on the TensorFlow that saved it, which Keras "
+                f"{version} does not tell; give --bilinear asymmetric for TensorFlow 1.14 or "
+                "earlier, or --bilinear half-pixel for a later one."
+            )
+        return self.bilinear == "asymmetric"
 
     def _built_in_layer(self, kind: str, options: Options) -> keras.Layer:
         layer_class = getattr(keras.layers, kind)
@@ -128,6 +146,10 @@ class Translator:
             elif kind == "BatchNormalization":
                 layer_class = MultiAxisBatchNormalization
                 options.pop("momentum", None)
+        elif options.get("interpolation") == "bilinear" and kind == "UpSampling2D":
+            layer_class = AsymmetricUpSampling2D if self._is_asymmetric() else layer_class
+        elif kind == "SeparableConv1D" and options.get("padding") == "causal":
+            layer_class, options["padding"] = CausalSeparableConv1D, "valid"
         elif kind == "LeakyReLU":
             options["negative_slope"] = options.pop("alpha")
         elif kind in ("GRU", "GRUCell"):

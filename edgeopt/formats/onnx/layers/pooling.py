@@ -1,5 +1,7 @@
 """Pools, reductions and upsampling."""
 
+from typing import Any
+
 from edgeopt.formats.onnx.evaluation import sizes_in
 from edgeopt.formats.onnx.layers.reading import Reading, channels_last, image, reads, sliding_window
 from edgeopt.formats.onnx.values import Call, Carry, require
@@ -13,6 +15,11 @@ _REPEATING = {
     ("asymmetric", "floor"),
     ("half_pixel", "round_prefer_floor"),
     ("half_pixel", "round_prefer_ceil"),
+}
+_LINEAR: dict[str, Any] = {
+    "half_pixel": "linear",
+    "align_corners": "corners",
+    "asymmetric": "asymmetric",
 }
 # These differ from half_pixel only at an output length of 1, or at fractional factors.
 _HALF_PIXEL = ("pytorch_half_pixel", "half_pixel_symmetric")
@@ -84,8 +91,8 @@ def _resize(call: Call) -> Reading:
     positions = tuple(factors[2:] if first else factors[1:-1])
     if mode == "nearest" and (coordinates, rounding) in _REPEATING:
         op = Upsample(positions)
-    elif mode == "linear" and coordinates in ("half_pixel", "align_corners"):
-        op = Upsample(positions, "linear" if coordinates == "half_pixel" else "corners")
+    elif mode == "linear" and coordinates in _LINEAR:
+        op = Upsample(positions, _LINEAR[coordinates])
     else:
         raise Carry
     return channels_last(source, op) if first else Reading([source], [op])
