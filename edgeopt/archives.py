@@ -1,5 +1,6 @@
 """Refusing an archive (.keras, .npz, HDF5) that would unpack to far more than its size."""
 
+import sys
 import zipfile
 from pathlib import Path
 
@@ -34,7 +35,7 @@ def check_unpacked_size(path: Path, unpacked: int) -> None:
         )
 
 
-def read_member(archive: zipfile.ZipFile, name: str) -> bytes:
+def read_member(archive: zipfile.ZipFile, name: str, limit: int = sys.maxsize) -> bytes:
     """`ZipFile.read` would unpack a gigabyte at once before cutting it to the listed size."""
     with archive.open(name) as member:
-        return member.read(archive.getinfo(name).file_size)
+        return member.read(min(archive.getinfo(name).file_size, limit))

@@ -76,7 +76,7 @@ class Outputs:
     def commit(
         self, scratch: Path, names: Sequence[str], record: Mapping[str, Any], *, keep: bool = False
     ) -> Checksums:
-        """Puts the drafts in `scratch` in the place of the earlier set or, with `keep`, beside it."""
+        """The drafts in `scratch` replace the earlier set or, with `keep`, join it."""
         recorded = dict(self._recorded())
         others = [
             name

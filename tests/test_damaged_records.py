@@ -43,7 +43,7 @@ def test_files_of_version_1_open_whole(tmp_path):
     model = with_card(tmp_path / "m.keras", (STORED / "edgeopt.json").read_bytes())
     for card in card_of(model), card_beside(STORED / "m.c"):
         assert (card.target, card.features, card.classes) == ("state", tuple("abc"), ("off", "on"))
-    assert recipe_of(model) == Recipe(hidden=8, epochs=2, target="state")
+    assert recipe_of(model) == Recipe(hidden=8, epochs=2, target="state", split="random")
     assert read_recipe(STORED / "best.toml").activation == "relu"
     assert [each.ratio for each in edgeopt.compare([STORED, STORED]).results] == [1, 1]
     assert len(trials._stored(STORED / "trial.json", has_model=False).train_losses) == 2

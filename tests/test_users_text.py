@@ -19,7 +19,7 @@ from rich.console import Console
 import edgeopt
 from edgeopt.benchmarking.results import Candidate
 from edgeopt.errors import printable
-from edgeopt.report.bench_files import save_results
+from edgeopt.report.bench_files import bench_outputs, save_results
 from edgeopt.report.bench_tables import bench_view
 from edgeopt.report.diagnosis_tables import diagnosis_view
 from edgeopt.report.export_tables import export_view
@@ -106,7 +106,9 @@ def test_a_benchmarks_table_csv_and_charts(source, tmp_path):
     labels = [ODD, "+1", "-1", "@a,b\nc"]
     result = edgeopt.bench([Candidate(source, label) for label in labels], max_seconds=0.01)
     sustained = [replace(each, sustained=[(0, 1), (1, 2)]) for each in result.results]
-    result = save_results(replace(result, results=sustained, inputs=ODD), tmp_path)
+    result = save_results(
+        replace(result, results=sustained, inputs=ODD), bench_outputs(tmp_path, [], False)
+    )
     assert printable(ODD) in shown(bench_view(result))
     with (tmp_path / "bench.csv").open(newline="", encoding="utf-8") as file:
         assert [row["model"] for row in csv.DictReader(file)] == [f"'{each}" for each in labels]

@@ -30,8 +30,8 @@ code_options = together(
     ),
     click.option("--trust", is_flag=True, help="Let the file run its own code (Lambda layers)."),
     click.option(
-        "--bilinear",
-        metavar="half-pixel|asymmetric",
-        help="How an early tf.keras file upsamples, where it does not say.",
+        "--upsampling",
+        metavar="nearest|bilinear",
+        help="For a file from TensorFlow 1.13 or 1.14, which does not say.",
     ),
 )

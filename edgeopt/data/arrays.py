@@ -11,7 +11,7 @@ import numpy as np
 
 from edgeopt.archives import check_archive
 from edgeopt.data.dataset import Dataset, require_loadable
-from edgeopt.data.reading import Reading
+from edgeopt.data.reading import AS_STORED, Reading
 from edgeopt.errors import EdgeoptError, brief
 
 _FIELD_OF_KEY = {
@@ -65,7 +65,9 @@ def _whole_array(file: IO[bytes]) -> np.ndarray:
     return array
 
 
-def dataset_from_arrays(arrays: Mapping[str, Any], name: str, reading: Reading) -> Dataset:
+def dataset_from_arrays(
+    arrays: Mapping[str, Any], name: str, reading: Reading = AS_STORED
+) -> Dataset:
     group = reading.group
     keys: dict[str, str] = {}
     for key in arrays:

@@ -89,8 +89,7 @@ def card_of(model: Any) -> ModelCard | None:
         with zipfile.ZipFile(path) as archive:
             if _MEMBER not in archive.namelist():
                 return None
-            with archive.open(_MEMBER) as member:
-                card = ModelCard.from_dict(json.loads(member.read(_MAX_BYTES)), path)
+            card = ModelCard.from_dict(json.loads(read_member(archive, _MEMBER, _MAX_BYTES)), path)
             if _SEEN_MEMBER not in archive.namelist():
                 return card
             if archive.getinfo(_SEEN_MEMBER).file_size % 4:

@@ -32,7 +32,7 @@ def as_numbers(y: np.ndarray) -> np.ndarray:
 
 def looks_continuous(y: np.ndarray) -> bool:
     """Whether these are measurements to predict, as against the names or numbers of classes."""
-    if y.dtype.kind == "U" and np.strings.startswith(y, "0").any():
+    if y.dtype.kind == "U" and (np.strings.startswith(y, "0") & (y != "0")).any():
         y = as_numbers(y)
     if y.dtype.kind not in "iuf":
         return False

@@ -1,4 +1,4 @@
-"""Judges a reduced-precision file on samples not calibrated on. One that loses too much is not written.
+"""Judges a reduced-precision file on rows not calibrated on. One that loses too much is refused.
 
 Loss is in points: of accuracy with class labels, of R² with continuous ones. Without labels it is
 the accuracy that the source's own probabilities expect to lose or, for other outputs, the error's

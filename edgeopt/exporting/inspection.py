@@ -31,7 +31,7 @@ def inspect(
     input_shape: Shapes = None,
     custom_objects: Any = None,
     trust: bool = False,
-    bilinear: str | None = None,
+    upsampling: str | None = None,
 ) -> Inspection:
     """Takes whatever `export` takes, and TFLite files."""
     path = as_path(model)
@@ -41,7 +41,7 @@ def inspect(
 
         layers, folds, carried = list_tflite(path), None, []
     else:
-        graph = open_source(model, input_shape, custom_objects, trust, bilinear).graph
+        graph = open_source(model, input_shape, custom_objects, trust, upsampling).graph
         # Laid out as its own format would be, so that shapes read as its author wrote them.
         from_onnx = "onnx" in graph.origin
         as_written = lay_out(graph, channels_first=from_onnx, merge_pads=False)

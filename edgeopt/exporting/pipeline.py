@@ -62,7 +62,7 @@ def export(
     input_shape: Shapes = None,
     custom_objects: Any = None,
     trust: bool = False,
-    bilinear: str | None = None,
+    upsampling: str | None = None,
     allow_unverified: bool = False,
     force: bool = False,
 ) -> ExportResult:
@@ -88,7 +88,7 @@ def export(
 
     card = card_of(model)
     data = matched(data, card, target_column)
-    source = open_source(model, input_shape, custom_objects, trust, bilinear)
+    source = open_source(model, input_shape, custom_objects, trust, upsampling)
     source.graph.origin["card"] = card
     verifier = Verifier(source, data, allow_unverified)
     graph, fates = optimise(verifier.with_taps(), fuse=fuse, for_integers=quantize == "int8")
@@ -164,12 +164,12 @@ def fuse(
     input_shape: Shapes = None,
     custom_objects: Any = None,
     trust: bool = False,
-    bilinear: str | None = None,
+    upsampling: str | None = None,
     allow_unverified: bool = False,
 ) -> FuseResult:
     """The folded, verified model in memory, of the same kind as `model`, which is not changed."""
     card = card_of(model)
-    source = open_source(model, input_shape, custom_objects, trust, bilinear)
+    source = open_source(model, input_shape, custom_objects, trust, upsampling)
     verifier = Verifier(source, matched(data, card), allow_unverified)
     graph, fates = optimise(verifier.with_taps())
     target = (OnnxTarget if is_onnx(model) else KerasTarget)(Settings())

@@ -32,7 +32,7 @@ def is_onnx(model: Any) -> bool:
 
 
 def open_source(
-    model: Any, input_shape: Shapes, custom_objects: Any, trust: bool, bilinear: str | None = None
+    model: Any, input_shape: Shapes, custom_objects: Any, trust: bool, upsampling: str | None = None
 ) -> Source:
     shapes: InputShapes | None = (
         {None: input_shape} if isinstance(input_shape, tuple | list) else input_shape
@@ -43,7 +43,7 @@ def open_source(
             shapes,
             custom_objects=custom_objects,
             trust=trust,
-            bilinear=bilinear,
+            upsampling=upsampling,
         )
         _check(source.graph)
     return source

@@ -12,10 +12,11 @@ from edgeopt.data.held_out import Split, split_data
 from edgeopt.errors import UnsupportedError, UsageError, VerificationError
 from edgeopt.exporting.calibration import measure
 from edgeopt.exporting.exact import ExactExport, Verdict
-from edgeopt.exporting.gate import Gate, noise_share
+from edgeopt.exporting.gate import Gate, Quality, noise_share
 from edgeopt.exporting.port_choice import port_scales, scale_ports
 from edgeopt.exporting.samples import affordable, choose_samples, input_specs, run_all
 from edgeopt.exporting.targets.base import Settings, Target, carried_from
+from edgeopt.exporting.targets.keras import KerasTarget
 from edgeopt.exporting.targets.onnx import OnnxTarget
 from edgeopt.exporting.verification import Verifier
 from edgeopt.formats.source import Run
@@ -67,7 +68,6 @@ class ReducedExport:
         self._one_scale = reduction.io != "float" and not by_feature
         self.reduction, self.graph, self._scratch = reduction, exact.graph, scratch
         self._source, self._stock = exact.verifier.source, carried_from(exact.graph) == "keras"
-        self._unverified = exact.verifier.unverified
         self._notes: list[str] = []
         self.scales: dict[str, PortScale] = {}
         if self._stock and (reduction.keep_float or reduction.io != "float"):
@@ -80,14 +80,13 @@ class ReducedExport:
         self.samples, unseen = len(self._split.judged[0]), self._split.held_out
         self.held_out = None if unseen is None else int(unseen.sum())
         self._gates = self._gates_for(self._split, before)
-        if self._stock:
-            return
         # The fold itself is held to the float32 tolerance, so that no fault hides in the rounding.
-        self._unverified = exact.write(
-            OnnxTarget(Settings()), scratch / "folded.onnx"
-        ).unverified_outputs
-        if reduction.precision == "int8":
+        plain = (KerasTarget if self._stock else OnnxTarget)(Settings())
+        self._unverified = exact.write(plain, scratch / f"folded{plain.suffix}").unverified_outputs
+        if reduction.precision == "int8" and not self._stock:
             self._calibrate()
+        if self.scales:
+            self._judge_ports()
 
     def _samples_for(self, data: Any, verifier: Verifier) -> tuple[Split, list[np.ndarray]]:
         """Also gives the source's outputs for those that judge."""
@@ -152,6 +151,33 @@ class ReducedExport:
         if io == "uint8":
             self.scales = {name: scale.unsigned() for name, scale in self.scales.items()}
 
+    def _judge_ports(self) -> None:
+        """Rounds only the inputs and outputs, since no layer can make up for what that loses."""
+        plan = replace(self._integers, floats=frozenset(self.graph))
+        after = self._trial(
+            to_integers(plan, lambda _: True), port_scales(plan), self._split.judged
+        )
+        if faults := self._judge(after)[1]:
+            io = self.reduction.io
+            in_c = ", or --format c, which has a scale for each feature" if self._one_scale else ""
+            raise VerificationError(
+                f"nothing was written: with only its inputs and outputs rounded to {io}, "
+                f"{faults[0]}. One scale cannot serve all their values; use a float input and "
+                f"output (--io float){in_c}."
+            )
+
+    def _judge(self, after: list[np.ndarray]) -> tuple[list[Quality], list[str]]:
+        judged = [gate.judge(values) for gate, values in zip(self._gates, after, strict=True)]
+        return [quality for quality, _ in judged], [fault for _, own in judged for fault in own]
+
+    def _trial(
+        self, graph: Graph, scales: dict[str, PortScale], samples: Sequence[np.ndarray]
+    ) -> list[np.ndarray]:
+        """The real outputs of a graph, given the scales of any integer ports."""
+        target, path = OnnxTarget(Settings()), self._scratch / "trial.onnx"
+        target.write(graph, path)
+        return run_all(graph, samples, _on_reals(target.open(path).run, [*scales.values()]))
+
     def _plan(
         self, graph: Graph, samples: Sequence[np.ndarray], integer_ports: bool
     ) -> IntegerPlan:
@@ -173,15 +199,9 @@ class ReducedExport:
 
     def _noise(self, graph: Graph, samples: Sequence[np.ndarray]) -> Callable[..., float]:
         """Measures variants of `graph` against it, given the scales of any integer ports."""
-
-        def outputs(variant: Graph, scales: dict[str, PortScale]) -> list[np.ndarray]:
-            target, path = OnnxTarget(Settings()), self._scratch / "trial.onnx"
-            target.write(variant, path)
-            return run_all(graph, samples, _on_reals(target.open(path).run, [*scales.values()]))
-
-        exact = outputs(graph, {})
+        exact = self._trial(graph, {}, samples)
         return lambda variant, scales: max(
-            map(noise_share, exact, outputs(variant, scales), strict=True)
+            map(noise_share, exact, self._trial(variant, scales, samples), strict=True)
         )
 
     def write(self, target: Target, path: Path) -> Verdict:
@@ -191,8 +211,8 @@ class ReducedExport:
             # As its callers will run it: by the scales that the file itself declares.
             run = _on_reals(runner.run, target.port_scales(path, runner) if self.scales else [])
             after = run_all(self.graph, self._split.judged, run)
-            judged = [gate.judge(values) for gate, values in zip(self._gates, after, strict=True)]
-            if not (faults := [fault for _, own in judged for fault in own]):
+            quality, faults = self._judge(after)
+            if not faults:
                 break
         else:
             raise VerificationError(
@@ -200,7 +220,6 @@ class ReducedExport:
                 f"{'; '.join(faults[:3])} (--max-drop is {self.reduction.max_drop:g}). "
                 + self._advice([values[:_MOST_IN_A_TRIAL] for values in after])
             )
-        quality = [each for each, _ in judged]
         pairs = zip(self._gates, after, strict=True)
         error = max(
             float(np.abs(values.astype(float) - gate.before).max()) for gate, values in pairs
@@ -226,23 +245,16 @@ class ReducedExport:
         return target.float_operators(graph, path) if precision == "int8" else float_ops
 
     def _advice(self, after: list[np.ndarray]) -> str:
-        """Reduces the ports, then one layer at a time, to find what caused the error in `after`."""
+        """Reduces one layer at a time, to find what caused the error in `after`."""
         graph, kept = self.graph, self._kept(self.graph)
         layers = [node for node in graph if isinstance(node.op, Linear) and node not in kept]
-        general = "Try another precision, or more typical --data."
+        floats = "a float input and output (--io float)" if self.scales else "another precision"
+        general = f"Try {floats}, or more typical --data."
         if self._stock:
             return general
         noise = self._noise(graph, [array[:_MOST_IN_A_TRIAL] for array in self._split.judged])
         before = [gate.before[:_MOST_IN_A_TRIAL] for gate in self._gates]
         whole = max(map(noise_share, before, after, strict=True))
-        if self.scales:
-            plan = replace(self._integers, floats=frozenset(graph))
-            if noise(to_integers(plan, lambda _: True), port_scales(plan)) >= whole / 3:
-                each = ", or --format c, whose header gives each feature its own"
-                return (
-                    f"One {self.reduction.io} scale cannot serve all of an input's or output's "
-                    f"values; use a float input and output (--io float){each if self._one_scale else ''}."
-                )
 
         def alone(layer: Node) -> Graph:
             others: Collection[Node] = {*graph} - {*_with_followers(graph, layer)}
@@ -257,7 +269,9 @@ class ReducedExport:
         if not (worst := [name for name in worst if losses[name] >= _LEAST_BLAMED * total]):
             return f"No single layer causes a tenth of the error. {general}"
         listed = ", ".join(f"{name} ({losses[name] / total:.0%})" for name in worst)
-        return f"The largest shares of the error are from {listed}; try --keep-float {worst[0]}."
+        return f"The largest shares of the error are from {listed}; try --keep-float {worst[0]}" + (
+            f", or {floats}." if self.scales else "."
+        )
 
     def known_answers(self, runner: Runner) -> tuple[list[np.ndarray], list[np.ndarray]]:
         """What the verified file gives here, on seeded inputs. Elsewhere values round apart."""

@@ -54,12 +54,12 @@ class Verifier:
             self._taps_of[name] += filter(source.can_tap, inner)
         if still:
             self._run_source()
-        self.unverified = self._unverified(self._in_float32)
+        unverified = self._unverified(self._in_float32)
         self.notes = [
             f"Output '{name}' barely moves with the input, so the values ahead of each activation "
             "were compared too."
             for name in still
-            if name not in self.unverified
+            if name not in unverified
         ]
 
     def _run_source(self) -> None:

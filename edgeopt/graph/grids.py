@@ -62,7 +62,7 @@ class PortScale(NamedTuple):
     dtype: str = "int8"
 
     @classmethod
-    def uniform(cls, scale: float, zero_point: int, dtype: str) -> PortScale:
+    def uniform(cls, scale: float, zero_point: int, *, dtype: str) -> PortScale:
         return cls(np.array(scale), np.array(-zero_point * scale), zero_point, dtype)
 
     @classmethod

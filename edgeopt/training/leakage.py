@@ -110,7 +110,7 @@ def _duplicates(x: np.ndarray) -> np.ndarray | None:
     expected_twins = float(len(firsts))
     for column in x.reshape(len(x), -1).T:
         shares = np.unique(column[firsts], return_counts=True)[1] / len(firsts)
-        expected_twins *= shares @ shares
+        expected_twins *= float(shares @ shares)
         if expected_twins < 0.5:
             return samples
     return None

@@ -191,7 +191,7 @@ def _read_settings(path: Path) -> dict[str, Any]:
         cause = "is a folder" if path.is_dir() else "does not exist"
         raise EdgeoptError(f"the recipe {path} {cause}; give a TOML file (data goes after --data).")
     if path.stat().st_size and (kind := kind_of(path)) != "unknown":
-        raise UsageError(
+        raise EdgeoptError(
             f"{path} is {KIND_NAMES[kind]}, not a TOML recipe; the model to write goes after -o, "
             "and data after --data."
         )

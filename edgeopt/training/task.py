@@ -96,7 +96,7 @@ def prepare_task(
     seed: int,
     *,
     kind: str | None = None,
-    split: str = "auto",
+    split: str = "random",
     classes: tuple[Label, ...] = (),
 ) -> Task:
     """`kind` is inferred unless given. `classes` are those of a model that is trained already."""

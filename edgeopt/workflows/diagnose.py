@@ -29,7 +29,7 @@ def diagnose(
     output: str | PathLike[str] | None = None,
     custom_objects: CustomObjects = None,
     trust: bool = False,
-    bilinear: str | None = None,
+    upsampling: str | None = None,
     force: bool = False,
     progress: bool = False,
     **overrides: Any,
@@ -57,7 +57,7 @@ def diagnose(
             if idle := [key for key in overrides if key not in _DATA_SETTINGS]:
                 raise UsageError(f"{idle[0]} is for a recipe; a saved model is not trained again.")
             loaded = load_keras(
-                path or model, custom_objects=custom_objects, trust=trust, bilinear=bilinear
+                path or model, custom_objects=custom_objects, trust=trust, upsampling=upsampling
             )
             if path and (card := card_of(path)):
                 attach_card(loaded, card)

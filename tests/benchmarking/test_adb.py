@@ -70,14 +70,14 @@ def test_the_standard_comparison_runs_tflite_and_aarch64_c(plug_in, tool, tmp_pa
     assert max(timing.output_error for timing in result.results) < 1e-4
     tflite, c = result.results[0], result.results[8]
     assert (tflite.p90_us, tflite.executed, tflite.delegation) == (None, None, "XNNPACK, all ops")
-    assert c.p90_us > 0
+    assert min(c.p90_us, c.p95_us, tflite.p95_us) > 0
     assert c.executed.bn_ops_run > 0
     assert result.hardware["cpu"] == "Stand-in (QEMU)"
     assert result.hardware["celsius_start"] == 31.2
     console = Console(width=200, record=True)
     console.print(bench_view(result))
     shown = console.export_text()
-    for words in "use --device browser", "cannot tell whether LiteRT kept", "no percentiles":
+    for words in "use --device browser", "cannot tell whether LiteRT kept", "only the p95":
         assert words in shown
 
 
@@ -148,7 +148,9 @@ def test_what_cannot_run_names_the_way_out(plug_in, tflite, tool, tmp_path):
     phone = plug_in()
     wrong = script(tmp_path / "wrong", f'{tool} "$@"; head -c 16 /dev/zero >outputs')
     broken = script(tmp_path / "broken", "echo 'ERROR: Failed to load'; exit 1")
+    picky = script(tmp_path / "picky", "echo 'ERROR: TfLiteGpuDelegate Init: no'; exit 1")
     for file, options, words in [
+        (tflite, {"tool": picky, "gpu": True}, "GPU delegate rejects.*drop --gpu"),
         (dense(tmp_path / "m.onnx", [3, 2]), {}, "use --device browser"),
         (tflite, {}, "add --download-tool"),
         (tflite, {"tool": tool, "gpu": True}, "GPU delegate took no part"),

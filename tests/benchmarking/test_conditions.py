@@ -31,6 +31,7 @@ PHONE = {
     },
     **{f"{ZONE}0/type": "cpu-1\n", f"{ZONE}0/temp": "81500\n"},
     **{f"{ZONE}1/type": "modem\n", f"{ZONE}1/temp": "99000\n"},
+    **{f"{ZONE}2/type": "cpu-hw-trip-0\n", f"{ZONE}2/temp": "105000\n"},
     "/sys/class/hwmon/hwmon1/in0_lcrit_alarm": "1\n",
 }
 

@@ -10,12 +10,15 @@ from pathlib import Path
 import pytest
 
 import edgeopt
+from edgeopt.benchmarking.devices.lookup import connected
 from edgeopt.benchmarking.devices.ssh import ssh_command
 from edgeopt.benchmarking.results import Incomplete
+from edgeopt.benchmarking.settings import Settings
 from tests import commands
 from tests.benchmarking.boards import eventually, loopback_board, script, why_no_board
 from tests.benchmarking.models import dense, weights, write_onnx
 from tests.benchmarking.remote_runs import AWKWARD, QUICK, before_process, c_export
+from tests.c_programs import need
 
 pytestmark = pytest.mark.skipif(bool(why_no_board()), reason=str(why_no_board()))
 
@@ -122,6 +125,27 @@ def test_an_unknown_host_key_is_refused(board, tmp_path):
     message = commands.failure("bench", model, "--device", board.address, cwd=tmp_path)
     assert "cannot reach" in message
     assert "Host key verification failed" in message
+
+
+def test_a_host_that_has_a_remote_command(board, tmp_path):
+    with (board.home / "ssh_config").open("a") as config:
+        config.write("RemoteCommand tmux attach\nRequestTTY force\n")
+    script(board.programs / "python3", f'exec {sys.executable} "$@"')
+    model = dense(tmp_path / "m.onnx", [3, 2])
+    assert edgeopt.bench(model, device=board.address, max_seconds=0.1).results[0].median_us > 0
+
+
+@pytest.mark.parametrize("tools", ["", "busybox "])
+def test_files_travel_without_head_c_and_base64(board, tools, tmp_path):
+    need(*tools.split())
+    for name in "head", "base64":
+        script(board.programs / name, "echo 'applet not found' >&2; exit 127")
+    for name in ("dd", "od") if tools else ():
+        script(board.programs / name, f'exec busybox {name} "$@"')
+    (sent := tmp_path / "sent").write_bytes(bytes(range(256)) * 40 + bytes(99))
+    with connected(Settings(board.address)) as device:
+        device.shell.put(sent, "copy")
+        assert device.shell.get("copy") == sent.read_bytes()
 
 
 def test_a_full_disk(board, tmp_path):

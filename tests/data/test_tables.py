@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from edgeopt.data.labels import encode_labels, known_places, looks_continuous
 from edgeopt.data.loading import load_data
 from edgeopt.data.reading import Reading
 from edgeopt.errors import EdgeoptError
@@ -140,6 +141,10 @@ def test_faults_in_parquet(tmp_path):
         ("reaction_time", RANDOM.random(ROWS), None),
         ("id", RANDOM.normal(size=ROWS), None),  # a motor's direct-axis current
         ("humidity", RANDOM.choice(10**4, ROWS, replace=False), None),
+        ("level", RANDOM.integers(0, 5, ROWS), None),
+        ("key", RANDOM.integers(0, 12, ROWS), None),
+        ("price", np.sort(RANDOM.choice(10**5, ROWS, replace=False)), None),
+        ("order no", np.arange(ROWS) ** 2, "an ID"),
         ("dose", np.linspace(0, 1, ROWS), None),
     ],
 )
@@ -182,3 +187,26 @@ def test_later_data_is_matched_by_name(tmp_path):
     assert data.y_train is None
     with pytest.raises(EdgeoptError, match="lacks columns that the model takes: load"):
         read(tmp_path, later, features=("temp", "load"))
+
+
+def test_labels_with_leading_zeros_are_codes(tmp_path):
+    text = "a,state\n" + "".join(
+        f"{n},{code}\n" for n, code in enumerate(["01", "02", "010", "10"])
+    )
+    y = read(tmp_path, text).y_train
+    classes = encode_labels(y, None, "t").classes
+    assert classes == ("01", "010", "02", "10")
+    assert known_places(classes, np.array(["010", "02"]), "t").tolist() == [1, 2]
+    # After a spreadsheet has dropped the zeros, or for a model that knows them as numbers.
+    assert known_places(("01", "02"), np.array([2, 1]), "t").tolist() == [1, 0]
+    assert known_places((1, 2), np.array(["02", "01"]), "t").tolist() == [1, 0]
+    assert looks_continuous(np.array([f"{n * n:04}" for n in range(40)]))
+
+
+def test_a_long_blank_tail_of_the_header_costs_nothing_and_a_huge_one_is_refused(tmp_path):
+    rows = "0.5,on\n1.5,off\n" * 2000
+    assert read(tmp_path, "a,state" + "," * 200_000 + "\n" + rows).x_train.shape == (4000, 1)
+    with pytest.raises(EdgeoptError, match="row 1: it has 3,000,002 cells"):
+        read(tmp_path, "a,state" + "," * 3_000_000 + "\n" + rows)
+    with pytest.raises(EdgeoptError, match="a line of over"):
+        read(tmp_path, "," * 2**25 + "\n" + rows)

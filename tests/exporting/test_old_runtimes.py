@@ -2,14 +2,21 @@
 
 import os
 
+import keras
 import numpy as np
 import pytest
 from keras import layers as L
 from keras.layers import BatchNormalization as BN
 
 import edgeopt
+from edgeopt.graph.grids import PortScale
 from tests.c_programs import succeed
 from tests.networks import inputs_for, network
+
+pytestmark = pytest.mark.skipif(
+    "EDGEOPT_OLD_PYTHON" not in os.environ,
+    reason="EDGEOPT_OLD_PYTHON is not set; see `make old-runtimes`",
+)
 
 RUN = """
 import sys
@@ -81,18 +88,17 @@ MODELS = {
 }
 
 
-@pytest.mark.parametrize("precision", ["float32", "fp16", "int8", "int8 ports"])
+@pytest.mark.parametrize("precision", ["float32", "fp16", "int8", "int8 ports", "uint8 ports"])
 @pytest.mark.parametrize("name", MODELS)
 def test_old_runtimes_give_what_the_current_ones_do(name, precision, tmp_path):
-    if "EDGEOPT_OLD_PYTHON" not in os.environ:
-        pytest.skip("EDGEOPT_OLD_PYTHON is not set; see `make old-runtimes`")
     model = network(*MODELS[name]())
-    options = {} if precision == "float32" else {"quantize": precision[:4], "max_drop": 5}
-    io = "int8" if "ports" in precision else "float"
+    io = precision.split()[0] if "ports" in precision else "float"
+    quantize = "fp16" if precision == "fp16" else "int8"
+    options = {} if precision == "float32" else {"quantize": quantize, "max_drop": 5}
     result = edgeopt.export(model, tmp_path, data=inputs_for(model, 600)[0], io=io, **options)
     (x,), (port,) = inputs_for(model, 20, seed=3), result.inputs
-    if io == "int8":
-        x = np.clip(np.rint((x - port.offset) / port.scale), -128, 127).astype(np.int8)
+    if io != "float":
+        x = PortScale.uniform(port.scale, port.zero_point, dtype=io).quantize(x)
     np.save(tmp_path / "x.npy", x)
     runtimes = {"onnxruntime": "onnx", "tflite-runtime": "tflite", "tflite-micro": "tflite"}
     if precision == "fp16":
@@ -104,3 +110,15 @@ def test_old_runtimes_give_what_the_current_ones_do(name, precision, tmp_path):
         # Integer kernels differ in how they round, by a step here and there.
         allowed = (0.04 if "int8" in precision else 1e-5) * np.ptp(expected)
         np.testing.assert_allclose(np.load(files[2]), expected, atol=allowed, err_msg=runtime)
+
+
+@pytest.mark.parametrize("runtime", ["tflite-runtime", "tflite-micro"])
+def test_a_uint8_input_becomes_float(runtime, tmp_path):
+    x = keras.Input((4, 4, 3), dtype="uint8", name="x")
+    model = keras.Model(x, L.Dense(2)(L.Flatten()(L.Rescaling(1 / 255)(x))))
+    pixels = np.random.default_rng(0).integers(0, 256, (8, 4, 4, 3), np.uint8)
+    np.save(tmp_path / "x.npy", pixels)
+    path = edgeopt.export(model, tmp_path, formats="tflite")["tflite"].path
+    files = path, tmp_path / "x.npy", tmp_path / "y.npy"
+    succeed(os.environ["EDGEOPT_OLD_PYTHON"], "-c", RUN, runtime, *files)
+    np.testing.assert_allclose(np.load(files[2]), model(pixels), atol=1e-5)

@@ -132,7 +132,7 @@ def test_features_on_very_different_scales_are_normalised_first(table, tmp_path)
 
 def test_int8_ports_with_a_scale_for_each_feature(table, tmp_path):
     model, x, y = table
-    result = int8(model, tmp_path, (x, y), io="int8", name="net", self_test=True)
+    result = int8(model, tmp_path, (x, y), formats="c", io="int8", name="net", self_test=True)
     report = json.loads(result.report.read_text())
     (given,), (scores,) = report["inputs"], report["outputs"]
     assert (len(given["scale"]), scores["scale"], scores["zero_point"]) == (10, 1 / 256, -128)
@@ -141,8 +141,6 @@ def test_int8_ports_with_a_scale_for_each_feature(table, tmp_path):
         output = edgeopt.load(file.path)(stored)
         assert output.dtype == np.int8
         assert np.abs((output.astype(int) + 128) / 256 - model(x).numpy()).mean() < 0.01
-    assert not {"QUANTIZE", "DEQUANTIZE"} & set(result["tflite"].ops)
-    assert not list_tflite(result["tflite"].path, only_float=True)
     header = result["c"].companions[0].path.read_text()
     assert "#define NET_INT8_INPUT_FEATURES 10" in header
     assert "#define NET_INT8_OUTPUT_ZERO_POINT (-128)" in header
@@ -219,9 +217,9 @@ def test_regression_loses_points_of_r_squared():
 def test_calibration_never_sees_the_rows_that_judge():
     x, y = np.arange(101.0)[:, None], np.r_[np.zeros(99, int), 1, 1]
     split = split_data((x, y), [Spec("x", (None, 1), np.dtype("float32"))], 30, 1000)
-    assert (len(split.calibration[0]), len(split.held_out[0])) == (30, 71)
-    assert not np.intersect1d(split.calibration[0], split.held_out[0]).size
-    assert (split.labels == y[split.held_out[0][:, 0].astype(int)]).all()
+    assert (len(split.calibration[0]), len(split.judged[0])) == (30, 71)
+    assert not np.intersect1d(split.calibration[0], split.judged[0]).size
+    assert (split.labels == y[split.judged[0][:, 0].astype(int)]).all()
     assert split.labels.any()
 
 
@@ -322,3 +320,13 @@ def test_the_command_prints_the_figures_and_says_what_it_needs(digits, tmp_path)
     printed = run(*command, "--data", tmp_path / "rows.npy").stdout
     assert "of expected accuracy" in printed
     assert "net_int8.onnx: left in float32: Elu, Softmax." in printed
+
+
+def test_no_layer_is_blamed_for_an_error_that_is_not_its_own(tmp_path):
+    def cancelling(x):
+        large = L.Rescaling(1e4)(L.GlobalAveragePooling1D(keepdims=True)(x))
+        return L.Subtract()([L.Add()([x, large]), large])
+
+    model = network((4, 3), [L.Conv1D(3, 1, name="innocent"), cancelling])
+    with pytest.raises(VerificationError, match="No single layer causes"):
+        int8(model, tmp_path, formats="tflite")

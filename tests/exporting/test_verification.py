@@ -73,14 +73,35 @@ def test_a_saturated_softmax_does_not_hide_wrong_logits(inline, format, monkeypa
     refused(model, tmp_path / "wrong", match="ahead of", formats=format)
 
 
-def test_an_output_that_ignores_the_input_is_called_unverified(tmp_path):
-    blocks = [layer for _ in range(12) for layer in (L.Dense(8), BN(), L.ELU())]
+def fading():
+    blocks = [layer for n in range(12) for layer in (L.Dense(8, name=f"d{n}"), BN(), L.ELU())]
     model = network((6,), [*blocks, L.Dense(3)])
     for layer in blocks[1::3]:
         layer.moving_variance.assign(np.full(8, 100.0))
-    for file in edgeopt.export(model, tmp_path).files:
+    return model
+
+
+@pytest.mark.parametrize("format", [*FORMATS, "c"])
+def test_inner_tensors_stand_in_for_an_output_that_barely_moves(format, monkeypatch, tmp_path):
+    file = edgeopt.export(fading(), tmp_path / "right", formats=format)[format]
+    assert file.verified
+    assert any("ahead of each activation" in note for note in file.notes)
+    corrupt(monkeypatch, "d0", scale=1.01)
+    refused(fading(), tmp_path / "wrong", match="ahead of", formats=format)
+
+
+@pytest.mark.parametrize("fault", ["kernel", "bias"])
+def test_a_file_that_cannot_be_checked_is_written_only_on_request(fault, tmp_path):
+    """With no kernel nothing moves. Behind a dead ReLU, any weights would agree."""
+    model = network((6,), [first := L.Dense(4, "relu"), L.Dense(3)])
+    weight = getattr(first, fault)
+    weight.assign(np.full(weight.shape, 0 if fault == "kernel" else -100))
+    refused(model, tmp_path, match="barely moves.*--allow-unverified")
+    with pytest.raises(VerificationError):
+        edgeopt.fuse(model)
+    for file in edgeopt.export(model, tmp_path, allow_unverified=True).files:
         assert not file.verified
-        assert "unverified" in file.notes[0]
+        assert "unverified" in file.notes[-1]
 
 
 def test_a_failure_leaves_earlier_files_whole(monkeypatch, tmp_path):

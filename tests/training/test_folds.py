@@ -45,7 +45,7 @@ def test_no_split_leaks(group, split, kind, count, seed):
 
 @pytest.mark.parametrize("group", [None, "recording"])
 def test_folds_are_stratified(group):
-    task = load_task(Recipe(group=group), DATA)
+    task = load_task(Recipe(group=group, split="random"), DATA)
     counts = np.array([np.bincount(fold_of(task, i, 3).validation.y) for i in range(3)])
     assert np.ptp(counts, axis=0).max() <= (12 if group else 1)
 
@@ -65,7 +65,7 @@ def test_impossible_splits(change, settings, message):
 
 
 def test_a_fold_is_scored_on_rows_that_did_not_choose_its_epoch():
-    recipe = Recipe(hidden=(4,), epochs=2, early_stopping=1)
+    recipe = Recipe(hidden=(4,), epochs=2, early_stopping=1, split="random")
     result = train_fold(recipe, load_task(recipe, DATA), 0, 4)
     assert result.validation_rows == 60
     assert result.train_rows == pytest.approx(0.9 * 180, abs=2)

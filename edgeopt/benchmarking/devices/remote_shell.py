@@ -40,7 +40,7 @@ class RemoteShell:
         self.run(":")  # reads past whatever a login script prints
         self.folder = self.check(_SET_UP % parent, "make a scratch folder")[-1]
         # Neither is in POSIX, and a small BusyBox lacks both.
-        self._has_head_bytes = self.run("echo ab | head -c 1") == ["a"]
+        self._has_head_bytes = self.run("head -c 1 && echo yes") == ["yes"]
         self._has_base64 = self.run("echo ab | base64") == ["YWIK"]
 
     def _begin(self, script: str) -> None:

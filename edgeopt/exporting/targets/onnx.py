@@ -70,7 +70,9 @@ class OnnxTarget(Target):
         nodes = [next(n for n in graph.node if port.name in n.input) for port in graph.input]
         nodes += [next(n for n in graph.node if port.name in n.output) for port in graph.output]
         pairs = ([to_array(constants[name]) for name in node.input[1:]] for node in nodes)
-        return [PortScale.uniform(s.item(), zero.item(), zero.dtype.name) for s, zero in pairs]
+        return [
+            PortScale.uniform(s.item(), zero.item(), dtype=zero.dtype.name) for s, zero in pairs
+        ]
 
     def runs_in_integers(self, node: Node) -> bool:
         """Where ONNX Runtime has no integer kernel, rounding would only cost time and accuracy."""

@@ -44,7 +44,9 @@ class TFLiteTarget(Target):
 
         assert isinstance(runner, LiteRTRunner)
         ports = runner.interpreter.get_input_details() + runner.interpreter.get_output_details()
-        return [PortScale.uniform(*p["quantization"], np.dtype(p["dtype"]).name) for p in ports]
+        return [
+            PortScale.uniform(*p["quantization"], dtype=np.dtype(p["dtype"]).name) for p in ports
+        ]
 
     def runs_in_integers(self, node: Node) -> bool:
         """A grid always reaches zero, so it cannot stand in for a clip that does not."""

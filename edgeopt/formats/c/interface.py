@@ -42,7 +42,7 @@ def declared_scales(header: Path, shapes: Sequence[Sequence[int]], dtype: str) -
         if by_feature:
             scales.append(PortScale(np.resize(scale, shape), np.resize(other, shape), None, dtype))
         else:
-            scales.append(PortScale.uniform(scale.item(), int(other.item()), dtype))
+            scales.append(PortScale.uniform(scale.item(), int(other.item()), dtype=dtype))
     return scales
 
 

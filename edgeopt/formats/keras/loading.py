@@ -43,11 +43,11 @@ def load_keras(
     *,
     custom_objects: CustomObjects = None,
     trust: bool = False,
-    bilinear: str | None = None,
+    upsampling: str | None = None,
 ) -> keras.Model:
     """`source` as a Keras 3 model. Code that a file holds is run only with `trust`."""
-    if bilinear not in (None, "half-pixel", "asymmetric"):
-        raise UsageError(f"--bilinear takes half-pixel or asymmetric, not '{bilinear}'.")
+    if upsampling not in (None, "nearest", "bilinear"):
+        raise UsageError(f"--upsampling takes nearest or bilinear, not '{upsampling}'.")
     if _is_model_of("keras", source):
         return source
     with explained(source if isinstance(source, str | Path) else "the model"):
@@ -56,7 +56,7 @@ def load_keras(
             stored = replace_bytecode(stored, custom, trust)
             if not trust:
                 refuse_code(stored)
-        return _build(stored, custom, trust, bilinear)
+        return _build(stored, custom, trust, upsampling)
 
 
 def _describe(source: object) -> Stored:
@@ -69,7 +69,7 @@ def _describe(source: object) -> Stored:
 
 
 def _build(
-    stored: Stored, custom: dict[str, Any], trust: bool, bilinear: str | None
+    stored: Stored, custom: dict[str, Any], trust: bool, upsampling: str | None
 ) -> keras.Model:
     from edgeopt.formats.keras.legacy import keras2, keras3
     from edgeopt.formats.keras.screening import screen
@@ -77,7 +77,7 @@ def _build(
     try:
         with deep_recursion(), _weight_budget(stored):
             if stored.version.startswith("2."):
-                model = keras2.rebuild(stored, custom, bilinear)
+                model = keras2.rebuild(stored, custom, upsampling)
             else:
                 model = keras3.load(stored, custom, trust)
             screen(model)

@@ -9,8 +9,9 @@ from onnx import helper, numpy_helper
 
 from edgeopt.errors import EdgeoptError, brief
 from edgeopt.formats.onnx.evaluation import sizes_in
-from edgeopt.formats.onnx.preparing import SMALL, opsets_of
+from edgeopt.formats.onnx.preparing import SMALL
 from edgeopt.formats.onnx.single import in_runtime
+from edgeopt.formats.onnx.upgrading import opsets_of
 from edgeopt.formats.onnx.values import BATCH, Call, Dim, Value, fixed_count
 
 

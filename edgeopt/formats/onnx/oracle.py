@@ -7,21 +7,20 @@ from typing import NamedTuple
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper, version_converter
+from onnx import helper, numpy_helper
 
 from edgeopt.errors import EdgeoptError, brief, printable
 from edgeopt.formats.onnx.carried import with_inner_nodes
 from edgeopt.formats.onnx.loading import load
 from edgeopt.formats.onnx.precise import Float64Runner
-from edgeopt.formats.onnx.preparing import inlined, opsets_of, prepare
+from edgeopt.formats.onnx.preparing import inlined, prepare
+from edgeopt.formats.onnx.upgrading import OLDEST_RUN_OPSET, runnable
 from edgeopt.formats.source import Run
 from edgeopt.graph.graph import Names
 from edgeopt.graph.maps import Shape
 from edgeopt.runtimes.base import Runner, Spec
 from edgeopt.runtimes.ort import OrtRunner
 
-# ONNX Runtime has no kernels for earlier ones. ONNX's own converter then takes the least step.
-_OLDEST_RUN_OPSET = 7
 _ROUNDING = 4e-6
 
 
@@ -34,9 +33,7 @@ class Tap(NamedTuple):
 
 def _float32_run(source: Path | onnx.ModelProto, specs: list[Spec], taps: Sequence[Tap]) -> Run:
     """The original, with none of the runtime's own rewrites."""
-    model = load(source)
-    if opsets_of(model).get("", _OLDEST_RUN_OPSET) < _OLDEST_RUN_OPSET:
-        model = version_converter.convert_version(model, _OLDEST_RUN_OPSET)
+    model = runnable(load(source))
     untouched = None
     if taps and model.functions:  # a tap may lie inside one, so only the taps come from a copy
         untouched, model = (
@@ -102,7 +99,7 @@ def open_source(
         if precise:
             run = _float64_run(source, specs, taps)
         elif (
-            isinstance(source, Path) and opset >= _OLDEST_RUN_OPSET and not taps
+            isinstance(source, Path) and opset >= OLDEST_RUN_OPSET and not taps
         ):  # which saves a copy
             run = _running(OrtRunner(source, optimise=False), specs)
         else:

@@ -12,8 +12,9 @@ import onnx
 
 from edgeopt.formats.onnx.carried import names_read
 from edgeopt.formats.onnx.convolution import convolve
-from edgeopt.formats.onnx.preparing import Prepared, opsets_of
+from edgeopt.formats.onnx.preparing import Prepared
 from edgeopt.formats.onnx.single import in_reference, in_runtime
+from edgeopt.formats.onnx.upgrading import opsets_of
 from edgeopt.runtimes.base import Runner, Spec
 
 _IN_FLOAT64 = {

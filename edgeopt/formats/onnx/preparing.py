@@ -3,22 +3,20 @@
 The weights are taken out first, because each of ONNX's tools copies the model several times.
 """
 
-import copy
 import graphlib
 from dataclasses import dataclass
 
 import numpy as np
 import onnx
-from onnx import helper, inliner, numpy_helper, version_converter
+from onnx import helper, inliner, numpy_helper
 
 from edgeopt.errors import EdgeoptError, brief
 from edgeopt.formats.limits import MOST_NODES, BadModelError
-from edgeopt.formats.onnx.carried import BASE_OPSET, label, names_read, subgraphs, with_inner_nodes
-from edgeopt.graph.graph import Names
+from edgeopt.formats.onnx.carried import BASE_OPSET, label, names_read, with_inner_nodes
+from edgeopt.formats.onnx.upgrading import opsets_of, upgraded
 
 # Constants up to this size may be shapes, axes or scales, which shape inference needs to see.
 SMALL = 1024
-_RESIZE_MODES_OPSET = 11
 
 
 @dataclass(frozen=True)
@@ -36,10 +34,6 @@ class Prepared:
     @property
     def inputs(self) -> list[onnx.ValueInfoProto]:
         return [port for port in self.model.graph.input if port.name not in self.constants]
-
-
-def opsets_of(model: onnx.ModelProto) -> dict[str, int]:
-    return {each.domain: each.version for each in model.opset_import}
 
 
 def prepare(model: onnx.ModelProto) -> Prepared:
@@ -62,7 +56,7 @@ def prepare(model: onnx.ModelProto) -> Prepared:
     rewritten = before != [node.SerializeToString() for node in model.graph.node]
     if opsets_of(model)[""] < BASE_OPSET:
         rewritten = True
-        model = _upgraded(model)
+        model = upgraded(model)
     constants |= {t.name: _array(t) for t in model.graph.initializer if t.name not in constants}
     stand_ins = {new: old for new, old in _flattened(model).items() if new not in original}
     return Prepared(model, constants, stand_ins, rewritten)
@@ -198,62 +192,3 @@ def _rename_retired_sampling(node: onnx.NodeProto) -> None:
     if nearest and all(key in given and given[key].s == old for key, (old, _) in renamed.items()):
         for key, (_, new) in renamed.items():
             given[key].s = new
-
-
-def _upgraded(model: onnx.ModelProto) -> onnx.ModelProto:
-    old = opsets_of(model)[""]
-    del model.graph.value_info[:]  # often stale, and the converter would trust it
-    try:
-        model = version_converter.convert_version(model, BASE_OPSET)
-    except Exception as error:  # its error classes share no narrower base
-        raise EdgeoptError(
-            f"the model cannot be upgraded from opset {old}; export it at opset {BASE_OPSET} "
-            f"or later: {brief(error)}"
-        ) from error
-    if old < _RESIZE_MODES_OPSET:
-        _restore_old_sampling(model.graph, {})
-    return model
-
-
-def _restore_old_sampling(graph: onnx.GraphProto, outer: dict[str, onnx.TensorProto]) -> None:
-    """The converter leaves the new defaults, which sample elsewhere than the old operator did.
-
-    That took the pixel before where it enlarged an axis, and the one after where it shrank it.
-    """
-    constants, nodes = outer | {tensor.name: tensor for tensor in graph.initializer}, []
-    names = Names([*constants, *(name for n in with_inner_nodes(graph.node) for name in n.output)])
-
-    def resize(like: onnx.NodeProto, rounding: str, scales: np.ndarray | None) -> onnx.NodeProto:
-        node = copy.copy(like)
-        sampling = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": rounding}
-        given = {attribute.name for attribute in node.attribute}
-        node.attribute.extend(
-            helper.make_attribute(*item) for item in sampling.items() if item[0] not in given
-        )
-        if scales is not None:
-            node.input[2] = names.fresh(f"{node.input[2]}/{rounding}")
-            value = numpy_helper.from_array(scales)
-            nodes.append(helper.make_node("Constant", [], [node.input[2]], value=value))
-        nodes.append(node)
-        return node
-
-    for node in graph.node:
-        for body in subgraphs(node):
-            _restore_old_sampling(body, constants)
-        if node.op_type == "Constant" and node.attribute[0].name == "value":
-            constants[node.output[0]] = node.attribute[0].t
-        if node.op_type != "Resize":
-            nodes.append(node)
-            continue
-        nearest = all(each.s == b"nearest" for each in node.attribute if each.name == "mode")
-        scales = _array(constants[node.input[2]]) if node.input[2] in constants else np.ones(1)
-        if not nearest or scales.min() >= 1:
-            resize(node, "floor", None)
-        elif scales.max() <= 1:
-            resize(node, "ceil", None)
-        else:
-            shrunk = resize(node, "ceil", np.minimum(scales, 1))
-            shrunk.name, shrunk.output[0] = "", names.fresh(f"{node.output[0]}/shrunk")
-            resize(node, "floor", np.maximum(scales, 1)).input[0] = shrunk.output[0]
-    del graph.node[:]
-    graph.node.extend(nodes)

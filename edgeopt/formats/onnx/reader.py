@@ -24,8 +24,9 @@ from edgeopt.formats.onnx.idioms import recognise_idioms
 from edgeopt.formats.onnx.inference import Inference, OnlyBatchOne
 from edgeopt.formats.onnx.layers import READERS, Reading
 from edgeopt.formats.onnx.layers.movement import RESHAPES
-from edgeopt.formats.onnx.preparing import Prepared, opsets_of
+from edgeopt.formats.onnx.preparing import Prepared
 from edgeopt.formats.onnx.rows import on_base
+from edgeopt.formats.onnx.upgrading import opsets_of
 from edgeopt.formats.onnx.values import Call, Carry, Value, require
 from edgeopt.formats.source import InputShapes
 from edgeopt.graph.graph import Graph, Tensor

@@ -9,8 +9,9 @@ import onnx
 from edgeopt.formats.onnx.carried import BASE_OPSET
 from edgeopt.formats.onnx.loading import load
 from edgeopt.formats.onnx.oracle import Tap, open_source
-from edgeopt.formats.onnx.preparing import opsets_of, prepare
+from edgeopt.formats.onnx.preparing import prepare
 from edgeopt.formats.onnx.reader import read_onnx
+from edgeopt.formats.onnx.upgrading import opsets_of
 from edgeopt.formats.source import InputShapes, Run, Source
 from edgeopt.runtimes.base import Spec
 

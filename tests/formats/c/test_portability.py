@@ -14,6 +14,7 @@ from edgeopt.formats.c.processors import PROCESSORS
 from tests.c_programs import (
     SANITIZERS,
     STRICT,
+    need,
     need_sanitizers,
     on_aarch64,
     on_cortex_m4,
@@ -97,3 +98,23 @@ def test_random_graphs_under_the_sanitizers(recipe):
         options = {"formats": "c", "name": "net", "target": target, "self_test": True}
         model = edgeopt.export(build_model(*recipe), folder, **options)["c"].path
         succeed(self_test_program(model, "clang", "-O0", *STRICT, *SANITIZERS))
+
+
+@pytest.mark.parametrize("target", PROCESSORS)
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+def test_strict_c99_with_no_library(models, target, compiler, tmp_path):
+    need(compiler, "nm")
+    own = succeed(compiler, "-print-file-name=include").strip()
+    flags = ["-std=c99", "-pedantic-errors", "-ffreestanding", "-nostdinc", "-isystem", own]
+    flags += ["-O2", "-fno-stack-protector", *STRICT]
+    succeed(compiler, *flags, "-c", models[target], "-o", tmp_path / "net.o")
+    assert not succeed("nm", "--undefined-only", tmp_path / "net.o")
+
+
+@pytest.mark.parametrize("core", ["cortex-m0plus", "cortex-m4"])
+@pytest.mark.parametrize("level", ["-O0", "-Og", "-Os", "-O2"])
+def test_a_microcontroller_needs_little_stack_and_no_library(models, core, level, tmp_path):
+    need("arm-none-eabi-gcc")
+    flags = [f"-mcpu={core}", "-mthumb", level, "-ffreestanding", "-nostdlib", "-Wl,-e,net_run"]
+    flags += ["-Wstack-usage=1024", *STRICT]
+    succeed("arm-none-eabi-gcc", *flags, models["cortex-m"], "-lgcc", "-o", tmp_path / "net.elf")

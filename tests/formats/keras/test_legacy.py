@@ -33,7 +33,7 @@ def fixture_path(name):
 
 
 def run(model, inputs):
-    outputs = model(keras.tree.pack_sequence_as(model.input, inputs))
+    outputs = model(keras.tree.pack_sequence_as(model.input, inputs), training=False)
     return [np.asarray(output) for output in keras.tree.flatten(outputs)]
 
 
@@ -49,7 +49,7 @@ def assert_as_recorded(model, name):
 
 
 def assert_same_outputs(model, original, x):
-    wanted = keras.tree.flatten(original(x))
+    wanted = keras.tree.flatten(original(x, training=False))
     for output, expected in zip(run(model, [x]), wanted, strict=True):
         np.testing.assert_allclose(output, expected, rtol=1e-4, atol=1e-4)
 

@@ -38,8 +38,12 @@ def test_selu_keeps_one_multiply_where_nothing_absorbs_its_scale(tmp_path):
     assert file.ops == {"FULLY_CONNECTED": 1, "ELU": 1, "PRELU": 1, "MUL": 1}
 
 
-def test_flatten_with_a_free_batch_takes_one_reshape_or_none(tmp_path):
-    assert tflite((4, 4), [L.Flatten(), L.Dense(3)], tmp_path).ops == {"FULLY_CONNECTED": 1}
+def test_flatten_with_a_free_batch_takes_one_reshape(tmp_path):
+    """FULLY_CONNECTED could flatten by itself, but the GPU delegate then rejects the model."""
+    assert tflite((4, 4), [L.Flatten(), L.Dense(3)], tmp_path).ops == {
+        "RESHAPE": 1,
+        "FULLY_CONNECTED": 1,
+    }
     assert tflite((4, 4), [L.Flatten()], tmp_path).ops == {"RESHAPE": 1}
 
 
@@ -64,3 +68,17 @@ def test_the_file_suits_old_runtimes_and_both_ways_of_calling(tmp_path):
     assert interpreter.get_input_details()[0]["shape"].tolist() == [1, 8, 8, 3]
     (x,) = inputs_for(model, count=3)
     np.testing.assert_allclose(interpreter.get_signature_runner()(x=x)["y"], model(x), atol=1e-5)
+
+
+def test_int8_operators_have_the_lowest_version_that_gives_right_answers(tmp_path):
+    def versions(layers):
+        model = network((6,), layers)
+        options = {"quantize": "int8", "data": inputs_for(model, 400)[0], "max_drop": 5}
+        path = edgeopt.export(model, tmp_path, formats="tflite", **options)["tflite"].path
+        codes = schema.ModelT.InitFromPackedBuf(path.read_bytes()).operatorCodes
+        return {code.builtinCode: code.version for code in codes}
+
+    kinds = schema.BuiltinOperator
+    found = versions([L.Dense(8, "selu"), L.Dense(3)])
+    assert (found[kinds.FULLY_CONNECTED], found[kinds.LEAKY_RELU], found[kinds.MUL]) == (10, 1, 2)
+    assert versions([L.Dense(1)])[kinds.FULLY_CONNECTED] == 4  # which has one scale anyway

@@ -44,9 +44,9 @@ _SAME_WITH_MASK = (
 
 
 class Builder:
-    def __init__(self, stored: Stored, custom: dict[str, Any], bilinear: str | None) -> None:
+    def __init__(self, stored: Stored, custom: dict[str, Any], upsampling: str | None) -> None:
         self.config = decode(stored.config)
-        self.translator = Translator(stored, custom, bilinear)
+        self.translator = Translator(stored, custom, upsampling)
 
     def build(self) -> Part:
         kind = self.config["class_name"]

@@ -10,10 +10,10 @@ from edgeopt.formats.keras.legacy.parts import Part, assign_by_name
 from edgeopt.formats.keras.legacy.stored import Stored
 
 
-def rebuild(stored: Stored, custom: dict[str, Any], bilinear: str | None) -> keras.Model:
+def rebuild(stored: Stored, custom: dict[str, Any], upsampling: str | None) -> keras.Model:
     if stored.container == "archive":
         archive_weights.mark_shared_layers(stored)
-    model = Builder(stored, custom, bilinear).build()
+    model = Builder(stored, custom, upsampling).build()
     fill = {
         "hdf5": hdf5_weights.fill,
         "archive": archive_weights.fill,

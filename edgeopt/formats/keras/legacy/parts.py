@@ -92,7 +92,15 @@ def assign_by_name(part: Part, weights: Sequence[NamedWeight]) -> None:
 def assign(part: Part, variables: Sequence[keras.Variable], values: Sequence[Any]) -> None:
     wanted = [tuple(variable.shape) for variable in variables]
     found = [tuple(value.shape) for value in values]
-    if wanted != found:  # checked before any is read, as a file can declare any size
+    # Checked before any is read, as a file can declare any size.
+    if wanted != found and not (
+        part.kind == "BatchNormalization" and _squeezed(wanted) == _squeezed(found)
+    ):
         raise mismatch(part, f"it needs shapes {wanted} and the file has {found}")
     for variable, value in zip(variables, values, strict=True):
-        variable.assign(np.asarray(value, dtype=variable.dtype))
+        variable.assign(np.asarray(value, dtype=variable.dtype).reshape(variable.shape))
+
+
+def _squeezed(shapes: list[tuple[int, ...]]) -> list[list[int]]:
+    """With virtual batches, a BN's weights have axes of length 1 that it otherwise lacks."""
+    return [[size for size in shape if size != 1] for shape in shapes]

@@ -151,6 +151,8 @@ def _describe_archive(path: Path, root: Path | zipfile.Path, container: Path) ->
     """`container` is the file on disk that holds the weights."""
 
     def member(name: str) -> Any:
+        if isinstance(root, zipfile.Path):
+            return _parse(path, read_member(root.root, name, MAX_CONFIG_BYTES + 1))
         with (root / name).open("rb") as file:
             return _parse(path, file.read(MAX_CONFIG_BYTES + 1))
 

@@ -40,7 +40,8 @@ _IDLE = {
     ".*": ("rng_type", "force_generator"),
     "Embedding": ("input_length",),
     "SpatialDropout.D": ("noise_shape",),
-    "MultiHeadAttention": ("query_shape", "key_shape", "value_shape"),
+    "MultiHeadAttention": ("query_shape", "key_shape", "value_shape", "softmax_robust_masking"),
+    "Softmax": ("robust_masking",),
     "(Simple)?RNN(Cell)?|(LSTM|GRU)(Cell)?": ("implementation", "input_dim", "input_length"),
 }
 # Class pattern -> options that Keras 3 lacks, each with the value at which it did nothing.
@@ -50,8 +51,8 @@ _NEUTRAL: dict[str, Options] = {
     "(Additive)?Attention": {"causal": False},
     "Embedding": {"sparse": False},
 }
-# Their vocabularies lie outside the config and the weights.
-_WITH_TABLES = ("IntegerLookup", "StringLookup", "TextVectorization")
+# These work on text, or have vocabularies that lie outside the config and the weights.
+_REFUSED = ("HashedCrossing", "IntegerLookup", "StringLookup", "TextVectorization")
 
 
 def untranslatable(what: str) -> EdgeoptError:
@@ -68,9 +69,9 @@ def dtype_name(dtype: Any) -> str:
 
 
 class Translator:
-    def __init__(self, stored: Stored, custom: dict[str, Any], bilinear: str | None) -> None:
+    def __init__(self, stored: Stored, custom: dict[str, Any], upsampling: str | None) -> None:
         self.stored = stored
-        self.bilinear = bilinear
+        self.upsampling = upsampling
         self.custom = custom
 
     def layer(self, entry: Options, name: str | None = None) -> keras.Layer:
@@ -84,6 +85,15 @@ class Translator:
             return self._custom_layer(own_class, options)
         if kind == "ThresholdedReLU":
             kind, options["threshold"] = "ReLU", options.pop("theta")
+        elif kind in ("RandomHeight", "RandomWidth"):  # these too act only in training
+            kind, options = "RandomZoom", {"height_factor": 0.1, "name": options["name"]}
+        elif kind == "RandomCrop" and not re.match(r"2\.[0-6]\.", self.stored.version):
+            # Outside training, Keras 2 cropped and resized where Keras 3 does nothing.
+            kept = {key: options[key] for key in ("name", "dtype", "height", "width")}
+            kind, options = "Resizing", kept | {"crop_to_aspect_ratio": True}
+        elif kind == "BatchNormalization" and options.pop("virtual_batch_size", None):
+            # Virtual batches matter only in training. The stored axes count one for them.
+            options["axis"] = [axis - (axis > 0) for axis in keras.tree.flatten(options["axis"])]
         if not is_keras(entry.get("module", "keras")) or not hasattr(keras.layers, kind):
             raise unknown_object(kind)
         self._refuse_changed(kind, options)
@@ -109,25 +119,23 @@ class Translator:
             return own_class.from_config(options)
 
     def _refuse_changed(self, kind: str, options: Options) -> None:
-        if kind in _WITH_TABLES:
+        if kind in _REFUSED or kind == "RandomCrop":
             raise untranslatable(f"a stored {kind}")
         if "Conv" in kind and self.stored.backend == "theano":
             raise untranslatable("a convolution with Theano's flipped kernels")
+        if kind in ("Attention", "AdditiveAttention") and "use_scale" not in options:
+            raise untranslatable("attention whose options TensorFlow 1.14 did not save")
 
-    def _is_asymmetric(self) -> bool:
-        """Whether bilinear upsampling was without half-pixel centres, where the file was saved."""
-        version = self.stored.version
-        if re.fullmatch(r"2\.[0-3]\.\d+", version):  # Keras apart from TensorFlow
-            return True
-        if not re.fullmatch(r"2\.[0-2]\.\d+-tf", version) or self.stored.container != "hdf5":
-            return False
-        if not self.bilinear:
+    def _interpolation(self, options: Options) -> str:
+        """tf.keras 1.13 and 1.14 had the option, but did not save it."""
+        if "interpolation" in options or self.stored.version != "2.2.4-tf":
+            return options.get("interpolation", "nearest")
+        if not self.upsampling:
             raise EdgeoptError(
-                f"its bilinear upsampling depends on the TensorFlow that saved it, which Keras "
-                f"{version} does not tell; give --bilinear asymmetric for TensorFlow 1.14 or "
-                "earlier, or --bilinear half-pixel for a later one."
+                "TensorFlow 1.13 and 1.14 did not save how it interpolates; give --upsampling "
+                "bilinear or --upsampling nearest (their default), as the model's code had it."
             )
-        return self.bilinear == "asymmetric"
+        return self.upsampling
 
     def _built_in_layer(self, kind: str, options: Options) -> keras.Layer:
         layer_class = getattr(keras.layers, kind)
@@ -146,8 +154,14 @@ class Translator:
             elif kind == "BatchNormalization":
                 layer_class = MultiAxisBatchNormalization
                 options.pop("momentum", None)
-        elif options.get("interpolation") == "bilinear" and kind == "UpSampling2D":
-            layer_class = AsymmetricUpSampling2D if self._is_asymmetric() else layer_class
+        elif kind == "UpSampling2D":
+            # Half-pixel centres came with tf.keras 1.15, and never to Keras apart from TensorFlow.
+            early = "interpolation" not in options or re.fullmatch(
+                r"2\.[0-3]\.\d+", self.stored.version
+            )
+            options["interpolation"] = self._interpolation(options)
+            if early and options["interpolation"] == "bilinear":
+                layer_class = AsymmetricUpSampling2D
         elif kind == "SeparableConv1D" and options.get("padding") == "causal":
             layer_class, options["padding"] = CausalSeparableConv1D, "valid"
         elif kind == "LeakyReLU":
