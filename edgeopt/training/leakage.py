@@ -43,7 +43,7 @@ def choose_split(
         return Split(plain, "whole groups")
     for split in _candidates(dataset, x, plain, classes) if how == "auto" else ():
         trained, held_out = split.splitter.split(seed)
-        has_every_class = not classes or len(np.unique(strata[trained])) == strata.max() + 1
+        has_every_class = not classes or np.isin(strata, strata[trained]).all()
         if trained.any() and held_out.any() and has_every_class:
             return split
     if plain.samples is None:

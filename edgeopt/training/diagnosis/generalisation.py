@@ -23,9 +23,9 @@ def measure_generalisation(subject: Subject) -> Generalisation | None:
 
 def cross_validated_generalisation(subject: Subject, recipe: Recipe, task: Task) -> Generalisation:
     """A small sample overfits most, and leaves too few rows to show it. Folds hold out them all."""
-    errors = []
-    for index in range(FOLDS):
-        fold = fold_of(task, index, FOLDS, recipe.seed, early_stopping=bool(recipe.early_stopping))
+    errors, count = [], min(FOLDS, task.splitter.most_folds)
+    for index in range(count):
+        fold = fold_of(task, index, count, recipe.seed, early_stopping=bool(recipe.early_stopping))
         trained = task_subject(train_task(recipe, fold).model, fold)
         assert trained.held_out
         errors.append(trained.errors(trained.held_out))
