@@ -31,7 +31,9 @@ def test_a_truncated_archive_is_named_as_such(tmp_path):
 
 
 @pytest.mark.parametrize("method", [zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA])
-@pytest.mark.parametrize("member", ["x.npy", "config.json", "model.weights.h5", "edgeopt.rows"])
+@pytest.mark.parametrize(
+    "member", ["x.npy", "config.json", "model.weights.h5", "training_rows.bin"]
+)
 def test_a_member_that_lies_about_its_size_is_not_unpacked(member, method, tmp_path):
     parts = {
         "metadata.json": '{"keras_version": "3.16.0"}',
@@ -43,7 +45,7 @@ def test_a_member_that_lies_about_its_size_is_not_unpacked(member, method, tmp_p
         for name, content in (parts | {member: bytes(32 << 20)}).items():
             archive.writestr(name, content)
         archive.getinfo(member).file_size = 1000
-    read = {"x.npy": load_data, "edgeopt.rows": card_of}.get(member, describe_file)
+    read = {"x.npy": load_data, "training_rows.bin": card_of}.get(member, describe_file)
     tracemalloc.start()
     try:
         with pytest.raises(EdgeoptError, match="damaged"):

@@ -19,7 +19,7 @@ from edgeopt.files import reading_from
 
 VERSION = 1
 _MEMBER = "edgeopt.json"
-_SEEN_MEMBER = "edgeopt.rows"
+_SEEN_MEMBER = "training_rows.bin"
 _ATTRIBUTE = "edgeopt_card"
 _MAX_BYTES = 2**26
 

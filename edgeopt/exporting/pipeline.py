@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from edgeopt.data.card import attach_card, card_of
@@ -145,7 +146,8 @@ def _model_digest(graph: Graph, file_digest: str | None) -> str | None:
     for node in graph:
         if not isinstance(node.op, Opaque):
             feeders = [tensor.producer and tensor.producer.name for tensor in node.inputs]
-            digest.update(pickle.dumps((node.name, feeders, node.op), protocol=5))
+            # Straight into the hash, which copies no weights.
+            pickle.dump((node.name, feeders, node.op), SimpleNamespace(write=digest.update), 5)
     return digest.hexdigest()
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from edgeopt.data.held_out import Split, split_data
-from edgeopt.errors import UnsupportedError, UsageError, VerificationError
+from edgeopt.errors import EdgeoptError, UnsupportedError, UsageError, VerificationError
 from edgeopt.exporting.calibration import measure
 from edgeopt.exporting.exact import ExactExport, Verdict
 from edgeopt.exporting.gate import Gate, Quality, noise_share
@@ -85,8 +85,6 @@ class ReducedExport:
         self._unverified = exact.write(plain, scratch / f"folded{plain.suffix}").unverified_outputs
         if reduction.precision == "int8" and not self._stock:
             self._calibrate()
-        if self.scales:
-            self._judge_ports()
 
     def _samples_for(self, data: Any, verifier: Verifier) -> tuple[Split, list[np.ndarray]]:
         """Also gives the source's outputs for those that judge."""
@@ -107,16 +105,8 @@ class ReducedExport:
             softmax = isinstance(op, Softmax) and op.axis == tensor.rank - 1
             binary = bool(op and op.kind == "sigmoid") and values.size == len(values)
             labels = (None, None) if gates else (split.labels, split.all_labels)
-            gates.append(
-                Gate(
-                    name,
-                    values,
-                    softmax or binary,
-                    *labels,
-                    self.reduction.max_drop,
-                    split.held_out,
-                )
-            )
+            limit = self.reduction.max_drop
+            gates.append(Gate(name, values, softmax or binary, *labels, limit, split.held_out))
         return gates
 
     def _kept(self, graph: Graph) -> frozenset[Node]:
@@ -151,8 +141,10 @@ class ReducedExport:
         if io == "uint8":
             self.scales = {name: scale.unsigned() for name, scale in self.scales.items()}
 
-    def _judge_ports(self) -> None:
-        """Rounds only the inputs and outputs, since no layer can make up for what that loses."""
+    def _blame_ports(self) -> None:
+        """Raises if rounding the inputs and outputs alone fails the gate. No layer mends that."""
+        if not self.scales:
+            return
         plan = replace(self._integers, floats=frozenset(self.graph))
         after = self._trial(
             to_integers(plan, lambda _: True), port_scales(plan), self._split.judged
@@ -207,7 +199,11 @@ class ReducedExport:
     def write(self, target: Target, path: Path) -> Verdict:
         for limit in target.conv_limits if self.reduction.precision == "int8" else [HIGHEST]:
             float_ops = self._write(target, path, limit)
-            runner = target.open(path)
+            try:
+                runner = target.open(path)
+            except EdgeoptError:  # XNNPACK refuses a scale that dwarfs the next one
+                self._blame_ports()
+                raise
             # As its callers will run it: by the scales that the file itself declares.
             run = _on_reals(runner.run, target.port_scales(path, runner) if self.scales else [])
             after = run_all(self.graph, self._split.judged, run)
@@ -215,6 +211,7 @@ class ReducedExport:
             if not faults:
                 break
         else:
+            self._blame_ports()
             raise VerificationError(
                 f"{path.name} was not written: on {self.samples} samples, "
                 f"{'; '.join(faults[:3])} (--max-drop is {self.reduction.max_drop:g}). "
@@ -269,9 +266,8 @@ class ReducedExport:
         if not (worst := [name for name in worst if losses[name] >= _LEAST_BLAMED * total]):
             return f"No single layer causes a tenth of the error. {general}"
         listed = ", ".join(f"{name} ({losses[name] / total:.0%})" for name in worst)
-        return f"The largest shares of the error are from {listed}; try --keep-float {worst[0]}" + (
-            f", or {floats}." if self.scales else "."
-        )
+        way_out = f"--keep-float {worst[0]}" + (f", or {floats}" if self.scales else "")
+        return f"The largest shares of the error are from {listed}; try {way_out}."
 
     def known_answers(self, runner: Runner) -> tuple[list[np.ndarray], list[np.ndarray]]:
         """What the verified file gives here, on seeded inputs. Elsewhere values round apart."""

@@ -90,3 +90,11 @@ def test_the_gate_goes_by_the_files_own_scales(tmp_path, monkeypatch):
     model = network((6, 6, 3), [L.AveragePooling2D(2)])
     with pytest.raises(VerificationError, match="was not written"):
         edgeopt.export(model, tmp_path, formats="tflite", quantize="int8", data=PIXELS, io="int8")
+
+
+def test_scales_too_far_apart_for_the_runtime_get_the_same_advice(tmp_path):
+    sizes = np.geomspace(1e-3, 1e6, 10)
+    x = ((np.random.default_rng(0).normal(size=(600, 10)) + 3) * sizes).astype(np.float32)
+    model = network((10,), [L.Normalization(mean=3 * sizes, variance=sizes**2), L.Dense(4)])
+    with pytest.raises(VerificationError, match="--io float"):
+        edgeopt.export(model, tmp_path, quantize="int8", data=x, io="int8")

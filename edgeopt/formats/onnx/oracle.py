@@ -21,7 +21,7 @@ from edgeopt.graph.maps import Shape
 from edgeopt.runtimes.base import Runner, Spec
 from edgeopt.runtimes.ort import OrtRunner
 
-_ROUNDING = 4e-6
+_ROUNDING = 4e-6  # between two float32 runs of what should be the same kernels
 
 
 class Tap(NamedTuple):
@@ -36,10 +36,8 @@ def _float32_run(source: Path | onnx.ModelProto, specs: list[Spec], taps: Sequen
     model = runnable(load(source))
     untouched = None
     if taps and model.functions:  # a tap may lie inside one, so only the taps come from a copy
-        untouched, model = (
-            _running(OrtRunner(model.SerializeToString(), optimise=False), specs),
-            inlined(model),
-        )
+        untouched = _float32_run(source, specs, [])
+        model = inlined(model)
     _expose(model, taps)
     serialised = model.SerializeToString()
     del model
