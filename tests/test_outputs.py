@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import onnx
 import pytest
 
 import edgeopt
@@ -14,6 +15,7 @@ from edgeopt.errors import EdgeoptError
 from edgeopt.files import sha256
 from edgeopt.training.recipe import Recipe
 from edgeopt.workflows.demo import run_demo
+from tests.formats.onnx.models import model
 from tests.test_safe_writes import TRAINING, X, contents, dense
 
 STUDY = TRAINING | {
@@ -155,3 +157,10 @@ def test_a_study_replaces_its_own_winner_and_quotes_the_ram_that_it_ships(tmp_pa
     edgeopt.export(tmp_path / "best.keras", tmp_path, formats="c", target="cortex-m")
     assert not edgeopt.study(budget_flash=10, **options).shipment
     assert set(contents(tmp_path)) == {"study.html", "study.json"}
+
+
+def test_fixing_a_size_for_one_format_makes_no_other_model(tmp_path):
+    onnx.save(model("y = Conv(x, w)", "N,2,T", w=(3, 2, 3)), source := tmp_path / "m.onnx")
+    edgeopt.export(source, out := tmp_path / "out", formats="onnx")
+    edgeopt.export(source, out, formats="c", input_shape=(2, 9))
+    assert set(contents(out)) == {"m.onnx", "m.c", "m.h", "m.report.json"}

@@ -1,7 +1,6 @@
 """read -> Graph -> fold -> write -> verify against the source -> put in place."""
 
 import hashlib
-import json
 import pickle
 import tempfile
 from collections.abc import Sequence
@@ -24,7 +23,7 @@ from edgeopt.exporting.verification import Verifier
 from edgeopt.files import sha256, staging
 from edgeopt.graph.graph import Graph, Tensor
 from edgeopt.graph.grids import PortScale
-from edgeopt.graph.ops import Opaque
+from edgeopt.graph.ops import Elementwise, Linear, Upsample
 from edgeopt.outputs import Outputs, read_record
 from edgeopt.passes.centring import keep_large_subtractions
 from edgeopt.passes.folding import Fate, fold
@@ -139,24 +138,22 @@ def export_outputs(folder: Path, stem: str, inputs: Sequence[Path | None], force
 
 
 def _model_digest(graph: Graph, file_digest: str | None) -> str | None:
-    """Covers weights that lie in other files, or in memory. None if some cannot be told."""
+    """Covers weights in other files or in memory, and no size, which --input-shape may set.
+
+    None if some weights cannot be told.
+    """
     if graph.carried() and not file_digest:
         return None
     digest = hashlib.sha256(str(file_digest).encode())
-    for node in graph:
-        if not isinstance(node.op, Opaque):
-            feeders = [tensor.producer and tensor.producer.name for tensor in node.inputs]
-            # Straight into the hash, which copies no weights.
-            pickle.dump((node.name, feeders, node.op), SimpleNamespace(write=digest.update), 5)
+    for op in (node.op for node in graph if isinstance(node.op, Linear | Elementwise | Upsample)):
+        # Straight into the hash, which copies no weights.
+        pickle.dump(getattr(op, "weights", op), SimpleNamespace(write=digest.update), 5)
     return digest.hexdigest()
 
 
 def _same_model(record: dict[str, Any], earlier: dict[str, Any]) -> bool:
-    """Whether the earlier export's files in other formats still go with this one's."""
-    identity = "model_sha256" if "model_sha256" in earlier else "source_sha256"
-    keys = (identity, "inputs", "outputs")
-    alike = all(json.dumps(record[key]) == json.dumps(earlier.get(key)) for key in keys)
-    return alike and record[identity] is not None
+    key = "model_sha256" if "model_sha256" in earlier else "source_sha256"
+    return record[key] is not None and record[key] == earlier.get(key)
 
 
 def fuse(
