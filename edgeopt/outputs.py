@@ -65,8 +65,10 @@ class Outputs:
         """Fails now, not after the work, if these files, or else all, could not be written."""
         names = [self.record, *(self.names if names is None else names)]
         require_writable(self.folder, names, self.inputs, force=self.force)
+        if self.force:
+            return
         ours = self._ours()
-        for name in () if self.force else names:
+        for name in names:
             if (path := self.folder / name).exists() and name not in ours:
                 raise EdgeoptError(
                     f"{path} was not written by edgeopt, or has changed since; move it, choose "

@@ -29,8 +29,8 @@ def fold_of(
     pool = Part(*map(np.concatenate, zip(task.train, task.validation, strict=True)))
     trained, scored = map(np.flatnonzero, task.splitter.fold(index, count, seed))
     stopping = None
-    if early_stopping and task.splitter.of_rows(trained).most_folds > 1:
-        kept, aside = task.splitter.of_rows(trained).split(seed)
+    if early_stopping and (inner := task.splitter.of_rows(trained)).most_folds > 1:
+        kept, aside = inner.split(seed)
         if aside.any():
             stopping, trained = pool.rows(trained[aside]), trained[kept]
     train = pool.rows(trained)

@@ -70,18 +70,19 @@ def _candidates(dataset: Dataset, x: np.ndarray, plain: Splitter, classes: bool)
         return
     order = np.arange(len(x)) if dataset.times is None else np.argsort(dataset.times, kind="stable")
     gap = max(int(_GAP_SHARE * len(x) / _BLOCKS), overlap)
-    ordered = replace(plain, positions=np.argsort(order), gap=gap)
+    positions = np.argsort(order)
+    ordered = replace(plain, positions=positions, gap=gap)
     if not classes:  # between two blocks, a smooth target could be interpolated
-        yield Split(replace(ordered, times=ordered.positions), "the latest rows", reason)
+        yield Split(replace(ordered, times=positions), "the latest rows", reason)
         return
-    blocks = _blocks(plain.strata[order])[np.argsort(order)]
+    blocks = _blocks(plain.strata[order])[positions]
     per_class = np.median(np.bincount(np.unique(np.c_[plain.strata, blocks], axis=0)[:, 0]))
     if per_class >= 2:
         parts = min(int(per_class), plain.parts)
         yield Split(
             replace(ordered, groups=blocks, parts=parts), "separated blocks in time", reason
         )
-    tenths = _shares_of_each_class(plain.strata[order], plain.parts)[np.argsort(order)]
+    tenths = _shares_of_each_class(plain.strata[order], plain.parts)[positions]
     yield Split(replace(ordered, groups=tenths), "a separated block of each class", reason)
 
 
