@@ -5,7 +5,7 @@ import time
 import numpy as np
 
 import edgeopt
-from benchmarks.common import WORK, Targets
+from benchmarks.common import WORK, Targets, header, row, save_summary
 from benchmarks.models import CONV, DENSE, SHAPES, TRAINED, source
 from benchmarks.stock import stock_file
 from edgeopt.data.loading import load_inputs
@@ -32,10 +32,17 @@ def share(name: str) -> float:
 
 
 def main() -> None:
-    targets = Targets()
-    (best, _), *_, (worst, name) = sorted((share(name), name) for name in (*DENSE, *CONV, *SHAPES))
-    text = f"C takes no longer than ONNX Runtime: {best:.2f} to {worst:.2f} (`{name}`) of its time"
-    targets.expect(worst <= 1, text)
+    targets, shares = Targets(), {}
+    header("model", "C's time over ONNX Runtime's")
+    for name in (*DENSE, *CONV, *SHAPES):
+        shares[name] = share(name)
+        row(name, f"{shares[name]:.2f}")
+    worst = max(shares, key=shares.__getitem__)
+    measured = (
+        f"{min(shares.values()):.2f} to {shares[worst]:.2f} of its time, at worst on `{worst}`"
+    )
+    targets.expect(shares[worst] <= 1, f"C takes no longer than ONNX Runtime (it takes {measured})")
+    save_summary("batches", targets.summary())
     targets.finish()
 
 

@@ -14,12 +14,15 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import edgeopt
-from benchmarks.common import WORK, Targets, header, row
-from benchmarks.entry_points import process_cost
+from benchmarks.chart import Panel, save_chart
+from benchmarks.common import WORK, Targets, header, row, save_summary, table
+from benchmarks.entry_points import Cost, process_cost
 from benchmarks.models import SHAPES, source
 from benchmarks.stock import convert
 
 MODELS = ("after", "selu", "tiny_resnet8", "MobileNetV2", "DenseNet121", "ResNet50V2", "wide")
+ROUTES = {"tflite": "Keras to TFLite", "onnx": "Keras to ONNX", "onnx from onnx": "ONNX to ONNX"}
+Costs = dict[tuple[str, str], Cost]  # by model and route
 
 
 def fresh(function, *arguments):
@@ -86,16 +89,53 @@ def own_seconds(depth: int, residual: bool) -> float:
     return min(times)
 
 
+def judge(targets: Targets, weights: dict[str, float], ours: Costs, stock: Costs) -> None:
+    lean = sum(each.megabytes <= 8 * weights[name] for (name, _), each in ours.items())
+    quick = sum(each.seconds <= stock[key].seconds for key, each in ours.items())
+    for text, within in (
+        ("the peak memory is under 8 times the weights", lean),
+        ("an export takes no longer than the stock one", quick),
+    ):
+        targets.expect(within == len(ours), f"{text} (true in {within} of {len(ours)} cases)")
+
+
+def summarise(weights: dict[str, float], ours: Costs, stock: Costs, targets: Targets) -> None:
+    panels, losses = [], []
+    for field, quantity in ("seconds", "time"), ("megabytes", "memory"):
+        series = {}
+        for route, title in ROUTES.items():
+            shares = {
+                name: getattr(ours[name, route], field) / getattr(stock[name, route], field)
+                for name in weights
+            }
+            series[title] = list(shares.values())
+            if worse := [f"`{name}`" for name, share in shares.items() if share > 1]:
+                losses.append(f"{title} takes more {quantity} than stock on {', '.join(worse)}")
+        panels.append(Panel(f"{quantity} over the stock route's", series, ratios=True))
+    rows = (
+        [f"`{name}`", f"{megabytes:.1f}"]
+        + [f"{ours[name, r].seconds:.1f} s, {ours[name, r].megabytes:,.0f} MB" for r in ROUTES]
+        for name, megabytes in weights.items()
+    )
+    chart_title = "Cost of an export against the stock route (over 1 is a loss)"
+    save_summary(
+        "export_cost",
+        table(("model", "weights, MB", *ROUTES.values()), rows),
+        save_chart("export_cost", chart_title, list(weights), *panels),
+        targets.summary(losses),
+    )
+
+
 def main() -> None:
-    targets, peaks, shares, imported = Targets(), {}, {}, False
+    targets, weights, ours, stock, imported = Targets(), {}, {}, {}, False
     command = ("fuse-export", fresh(source, SHAPES[-1]), "--format", "c", "-o", WORK / "cost")
     large = process_cost("-m", "edgeopt", *command)
     met = large.seconds < 60 and large.megabytes < 2048
-    targets.expect(met, f"5.5 million weights become C within 60 s and 2 GB: {large}")
+    targets.expect(met, f"5.5 million weights become C within 60 s and 2 GB ({large})")
     header("model", "format", "weights MB", "stock s", "ours s", "stock peak MB", "ours peak MB")
     for name in MODELS:
         path = fresh(wide) if name == "wide" else fresh(source, name)
-        weights = fresh(edgeopt.inspect, path).parameters * 4 / 2**20
+        weights[name] = fresh(edgeopt.inspect, path).parameters * 4 / 2**20
         routes = {"tflite": (path, "tflite"), "onnx": (path, "onnx")}
         routes["onnx from onnx"] = (WORK / "cost" / "again" / "stock.onnx", "onnx")
         for route, arguments in routes.items():
@@ -106,20 +146,18 @@ def main() -> None:
             seconds, peak, tensorflow = fresh(cost, *arguments, True)
             stock_seconds, stock_peak, _ = fresh(cost, *arguments, False)
             times = f"{stock_seconds:.1f}", f"{seconds:.1f}"
-            row(name, route, f"{weights:.1f}", *times, f"{stock_peak:.0f}", f"{peak:.0f}")
-            peaks[name, route], shares[name, route] = peak / weights, seconds / stock_seconds
+            row(name, route, f"{weights[name]:.1f}", *times, f"{stock_peak:.0f}", f"{peak:.0f}")
+            ours[name, route] = Cost(seconds, peak)
+            stock[name, route] = Cost(stock_seconds, stock_peak)
             imported |= tensorflow and route == "onnx from onnx"
-    for text, figures, limit in (
-        ("the peak is under 8x the weights", peaks, 8),
-        ("an export takes no longer than the stock one", shares, 1),
-    ):
-        within = sum(figure <= limit for figure in figures.values())
-        targets.expect(within == len(figures), f"{text}: in {within} of {len(figures)} rows")
+    judge(targets, weights, ours, stock)
     targets.expect(not imported, "an ONNX source imports no TensorFlow")
     for residual in (False, True):
         growth = fresh(own_seconds, 2000, residual) / fresh(own_seconds, 200, residual)
         kind = "residual" if residual else "plain"
-        targets.expect(growth <= 12, f"200 to 2,000 {kind} layers at most 12x: {growth:.1f}x")
+        text = f"2,000 {kind} layers take at most 12 times as long as 200 ({growth:.1f}x)"
+        targets.expect(growth <= 12, text)
+    summarise(weights, ours, stock, targets)
     targets.finish()
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from statistics import geometric_mean
 
 import edgeopt
-from benchmarks.common import Targets, header, row
+from benchmarks.common import Targets, header, row, save_summary
 from edgeopt.runtimes.compiler import ZIG
 from tests.benchmarking.boards import loopback_board, why_no_board
 from tests.benchmarking.models import dense
@@ -36,15 +36,27 @@ def main() -> None:
             local.append(edgeopt.bench(files, **common).results)
             over_ssh = {"device": board.address, "remote_python": sys.executable}
             remote.append(edgeopt.bench(files, **common, **over_ssh).results)
-    targets = Targets()
+    report(
+        {
+            timing.runtime: [
+                geometric_mean(run[index].median_us for run in route) for route in (local, remote)
+            ]
+            for index, timing in enumerate(local[0])
+        }
+    )
+
+
+def report(times: dict[str, list[float]]) -> None:
+    """`times` has each runtime's microseconds here, then over ssh."""
+    targets, changes = Targets(), {}
     header("runtime", "local µs", "ssh µs", "ratio")
-    for index, timing in enumerate(local[0]):
-        here, there = (geometric_mean(run[index].median_us for run in r) for r in (local, remote))
-        row(timing.runtime, f"{here:.2f}", f"{there:.2f}", f"{there / here:.3f}")
-        targets.expect(
-            abs(there / here - 1) <= WITHIN,
-            f"{timing.runtime} over ssh is within {WITHIN:.0%} of local: {there / here - 1:+.1%}",
-        )
+    for runtime, (here, there) in times.items():
+        row(runtime, f"{here:.2f}", f"{there:.2f}", f"{there / here:.3f}")
+        changes[runtime] = there / here - 1
+    measured = ", ".join(f"{runtime} {change:+.1%}" for runtime, change in changes.items())
+    met = all(abs(change) <= WITHIN for change in changes.values())
+    targets.expect(met, f"times over ssh are within {WITHIN:.0%} of local ones ({measured})")
+    save_summary("ssh_route", targets.summary())
     targets.finish()
 
 

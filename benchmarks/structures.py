@@ -1,14 +1,13 @@
 """The BN ops left in fourteen small structures: ours beside the stock route's."""
 
 import edgeopt
-from benchmarks.common import WORK, Targets
+from benchmarks.common import WORK, Targets, save_summary
 from benchmarks.stock import convert
 from tests.networks import network
 from tests.structures import STRUCTURES
 
 
 def main() -> None:
-    targets = Targets()
     left = dict.fromkeys(
         [(who, kind) for who in ("stock", "ours") for kind in ("tflite", "onnx")], 0
     )
@@ -19,11 +18,15 @@ def main() -> None:
             for who in ("stock", "ours"):
                 executed = edgeopt.load(file.path.with_stem(who)).executed()
                 left[who, file.format] += executed.bn_ops_in_file
-    for kind in ("tflite", "onnx"):
-        text = (
-            f"14 structures keep 2 ops in {kind}: {left['ours', kind]}, stock {left['stock', kind]}"
-        )
-        targets.expect(left["ours", kind] == 2, text)
+    report(left)
+
+
+def report(left: dict[tuple[str, str], int]) -> None:
+    targets = Targets()
+    for kind, title in ("tflite", "TFLite"), ("onnx", "ONNX"):
+        measured = f"edgeopt leaves {left['ours', kind]}, and the stock route {left['stock', kind]}"
+        targets.expect(left["ours", kind] == 2, f"2 ops stay in {title} ({measured})")
+    save_summary("structures", targets.summary())
     targets.finish()
 
 

@@ -6,9 +6,11 @@ images; so do these runs. The recommended recipe is run as it stands, and judged
 
 from dataclasses import replace
 from statistics import mean
+from typing import NamedTuple
 
 import edgeopt
-from benchmarks.common import ROOT, Targets, header, row
+from benchmarks.chart import Panel, save_chart
+from benchmarks.common import ROOT, Targets, header, row, save_summary, table
 from edgeopt.data.loading import load_data
 from edgeopt.training.recipe import Recipe
 from edgeopt.training.run import train_task
@@ -19,6 +21,8 @@ SEEDS = (0, 1, 2)
 VALIDATION_ROWS = 5000
 WIDE = Recipe(activation="relu", optimizer="sgd", lr=0.01, epochs=2)
 DEEP = Recipe(hidden=(100,) * 100, bn="none", optimizer="sgd", lr=0.001, epochs=5)
+TITLES = ("model", "seeds", "mean", "published or wanted")
+RECOMMENDED = "recommended.toml, on the test set"
 PUBLISHED = {
     "300-100 ReLU, BN after": (replace(WIDE, bn="after"), 0.865),
     "300-100 ReLU, BN before": (replace(WIDE, bn="before"), 0.865),
@@ -35,28 +39,59 @@ def published_split() -> Task:
     return replace(task, train=train, validation=validation, scaling=measure_scaling(train.x))
 
 
-def report(name: str, scores: list[float], wanted: float) -> float:
-    row(name, ", ".join(f"{each:.1%}" for each in scores), f"{mean(scores):.2%}", f"{wanted:.1%}")
-    return mean(scores)
+class Scores(NamedTuple):
+    seeds: list[float]
+    wanted: float
+
+    def cells(self) -> list[str]:
+        seeds = ", ".join(f"{each:.1%}" for each in self.seeds)
+        return [seeds, f"{mean(self.seeds):.2%}", f"{self.wanted:.1%}"]
+
+
+def judge(targets: Targets, scores: dict[str, Scores], peaks: dict[str, Scores]) -> None:
+    means = {name: mean(each.seeds) for name, each in scores.items()}
+    text = f"the recommended recipe reaches 89% on the test set ({means[RECOMMENDED]:.2%})"
+    targets.expect(means[RECOMMENDED] >= scores[RECOMMENDED].wanted, text, quiet=True)
+    for name, (_, figure) in PUBLISHED.items():
+        measured = f"{means[name]:.2%}"
+        if name in peaks:
+            measured += f" at the end, and {mean(peaks[name].seeds):.2%} at each seed's best epoch"
+        text = f"{name} is at most 1 point below {figure:.1%} ({measured})"
+        targets.expect(means[name] >= figure - 0.01, text, quiet=True)
+    lead = 100 * (means["100 x 100 SELU"] - means["100 x 100 ReLU"])
+    targets.expect(lead > 0, f"deep SELU is ahead of deep ReLU (by {lead:.1f} points)", quiet=True)
+
+
+def summarise(scores: dict[str, Scores], targets: Targets) -> None:
+    series = {
+        "edgeopt, mean of the seeds": [100 * mean(each.seeds) for each in scores.values()],
+        TITLES[-1]: [100 * each.wanted for each in scores.values()],
+    }
+    panel, title = Panel("accuracy, %", series, "{:.1f}"), "Accuracy of training on Fashion-MNIST"
+    save_summary(
+        "training_accuracy",
+        table(TITLES, ([name, *each.cells()] for name, each in scores.items())),
+        save_chart("training_accuracy", title, list(scores), panel),
+        targets.summary(),
+    )
 
 
 def main() -> None:
-    targets, task, means = Targets(), published_split(), {}
-    header("model", "seeds", "mean", "published or wanted")
-    recipe_path = ROOT / "models" / "recommended.toml"
-    scores = [edgeopt.train(recipe_path, seed=seed).test_metric for seed in SEEDS]
-    best = report("recommended.toml, on the test set", scores, 0.89)
-    targets.expect(best >= 0.89, f"the recommended recipe reaches 89% on the test set: {best:.2%}")
+    targets, task, scores, peaks = Targets(), published_split(), {}, {}
+    header(*TITLES)
+    path = ROOT / "models" / "recommended.toml"
+    scores[RECOMMENDED] = Scores([edgeopt.train(path, seed=s).test_metric for s in SEEDS], 0.89)
+    row(RECOMMENDED, *scores[RECOMMENDED].cells())
     for name, (recipe, figure) in PUBLISHED.items():
         runs = [train_task(replace(recipe, seed=seed), task) for seed in SEEDS]
-        means[name] = report(name, [run.validation_metric for run in runs], figure)
+        scores[name] = Scores([run.validation_metric for run in runs], figure)
+        row(name, *scores[name].cells())
         if recipe.hidden == DEEP.hidden:  # deep networks are unsteady; this shows how much
-            peaks = [max(epoch.validation_metric for epoch in run.history) for run in runs]
-            report(f"{name}, at its best epoch (not judged)", peaks, figure)
-        text = f"{name} is within 1 point of {figure:.1%} or above it: {means[name]:.2%}"
-        targets.expect(means[name] >= figure - 0.01, text)
-    lead = 100 * (means["100 x 100 SELU"] - means["100 x 100 ReLU"])
-    targets.expect(lead > 0, f"deep SELU is ahead of deep ReLU: by {lead:.1f} points")
+            best = [max(epoch.validation_metric for epoch in run.history) for run in runs]
+            peaks[name] = Scores(best, figure)
+            row(f"{name}, at its best epoch (not judged)", *peaks[name].cells())
+    judge(targets, scores, peaks)
+    summarise(scores, targets)
     targets.finish()
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.common import ROOT, Targets, header, row
+from benchmarks.common import ROOT, Targets, header, row, save_summary
 from benchmarks.tables import write_csv
 from edgeopt.training.recipe import Recipe, read_recipe
 from edgeopt.training.run import train_task
@@ -61,11 +61,16 @@ def epoch_speed(targets: Targets) -> None:
     for at, name in enumerate(("edgeopt", "Keras fit")):
         curve = ", ".join(map("{:.4f} ± {:.4f}".format, means[at], deviations[at], strict=True))
         row(name, f"{first[at]:.2f} s", f"{later[at]:.2f} s", curve)
-    ratio = later[1] / later[0]
-    targets.expect(ratio >= 2, f"an epoch is at least 2x as fast as a plain fit: {ratio:.2f}x")
     # Pooled over the epochs, as three seeds say little about the deviation at one of them.
     gap = np.abs(means[0] - means[1]).max() / np.sqrt(np.square(deviations).mean())
-    targets.expect(gap <= 2, f"the curves are within 2 deviations of seed noise: {gap:.2f}")
+    judge_epochs(targets, *later, gap)
+
+
+def judge_epochs(targets: Targets, ours: float, theirs: float, gap: float) -> None:
+    measured = f"{ours:.2f} s against {theirs:.2f} s"
+    targets.expect(theirs >= 2 * ours, f"an epoch is twice as fast as Keras' `fit` ({measured})")
+    text = f"the two loss curves are within 2 standard deviations of seed noise ({gap:.2f})"
+    targets.expect(gap <= 2, text)
 
 
 def csv_memory(targets: Targets) -> None:
@@ -85,16 +90,24 @@ def csv_memory(targets: Targets) -> None:
             sizes.append(path.stat().st_size / 2**20)
             figures = (f"{each:,.0f} MiB" for each in (sizes[-1], peaks[-1], peaks[-1] - peaks[0]))
             row(f"{rows:,}", *figures, f"{time.perf_counter() - start:.1f} s")
+    judge_memory(targets, sizes, peaks)
+
+
+def judge_memory(targets: Targets, sizes: list[float], peaks: list[float]) -> None:
     for at in (1, 2):
-        share = (peaks[at] - peaks[0]) / sizes[at]
-        text = f"{CSV_ROWS[at]:,} rows add at most 4x their file's size in memory: {share:.1f}x"
-        targets.expect(share <= 4, text)
+        added = peaks[at] - peaks[0]
+        measured = f"{added / sizes[at]:.1f} times {sizes[at]:,.0f} MiB"
+        text = (
+            f"a CSV of {CSV_ROWS[at]:,} rows adds at most 4 times its size in memory ({measured})"
+        )
+        targets.expect(added <= 4 * sizes[at], text)
 
 
 def main() -> None:
     targets = Targets()
     csv_memory(targets)
     epoch_speed(targets)
+    save_summary("training_cost", targets.summary())
     targets.finish()
 
 
