@@ -19,6 +19,7 @@ from benchmarks.common import WORK, Targets, header, row, save_summary, table
 from benchmarks.entry_points import Cost, process_cost
 from benchmarks.models import SHAPES, source
 from benchmarks.stock import convert
+from edgeopt.exporting.registry import target_for
 
 MODELS = ("after", "selu", "tiny_resnet8", "MobileNetV2", "DenseNet121", "ResNet50V2", "wide")
 ROUTES = {"tflite": "Keras to TFLite", "onnx": "Keras to ONNX", "onnx from onnx": "ONNX to ONNX"}
@@ -67,8 +68,8 @@ def own_seconds(depth: int, residual: bool) -> float:
     from keras import layers
 
     from edgeopt.exporting.pipeline import optimise
-    from edgeopt.exporting.reading import open_source
-    from edgeopt.exporting.targets import TARGETS, Settings
+    from edgeopt.exporting.registry import open_source
+    from edgeopt.exporting.targets import Settings
     from edgeopt.formats.keras.loading import deep_recursion
     from tests.networks import network
 
@@ -82,9 +83,9 @@ def own_seconds(depth: int, residual: bool) -> float:
     times = []
     for _ in range(7):
         start = time.perf_counter()
-        graph, _ = optimise(open_source(model, None, None, False).graph)
+        graph, _ = optimise(open_source(model).graph)
         for format in ("tflite", "onnx"):
-            TARGETS[format](Settings()).write(graph, WORK / f"deep.{format}")
+            target_for(format, Settings()).write(graph, WORK / f"deep.{format}")
         times.append(time.perf_counter() - start)
     return min(times)
 

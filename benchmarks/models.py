@@ -54,10 +54,10 @@ def source(name: str) -> Path:
 
 def seeded_samples(path: Path) -> np.ndarray:
     """Inputs of the size and spread that the model's stored statistics expect."""
-    from edgeopt.exporting.reading import open_source
+    from edgeopt.exporting.registry import open_source
     from edgeopt.exporting.samples import choose_samples
 
-    graph = open_source(path, None, None, False).graph
+    graph = open_source(path).graph
     (tensor,), (samples,) = graph.inputs.values(), choose_samples(graph, None)
     return np.resize(samples, (max(len(samples), _FEWEST_SAMPLES), *sample_shape(tensor.shape)))
 

@@ -6,8 +6,7 @@ import numpy as np
 import onnx
 
 from benchmarks.models import sample_shape
-from edgeopt.runtimes.base import Runner, Spec
-from edgeopt.runtimes.timer import PythonTimer
+from edgeopt.runtimes.base import PythonTimer, Runner, Spec
 
 # Importing its model converter would start its usage telemetry; the runtime needs neither.
 sys.modules["openvino.tools.ovc"] = None

@@ -15,8 +15,7 @@ from benchmarks.models import TRAINED, sample_shape, seeded_samples, source
 from benchmarks.openvino_runner import OpenVinoRunner
 from benchmarks.stock import CALIBRATION_ROWS, stock_file
 from edgeopt.benchmarking.measure import measure
-from edgeopt.benchmarking.results import Candidate, Timing
-from edgeopt.benchmarking.settings import Settings
+from edgeopt.benchmarking.results import Candidate, Settings, Timing
 from edgeopt.data.loading import load_inputs
 from edgeopt.runtimes.compiled import library_of
 from edgeopt.runtimes.compiler import compiler, native_macros

@@ -15,13 +15,12 @@ import tensorflow as tf
 
 from edgeopt.data.loading import load_data
 from edgeopt.training.diagnosis.subjects import task_subject
-from edgeopt.training.fitting import DivergedError
-from edgeopt.training.inference import evaluate
+from edgeopt.training.fitting import DivergedError, make_optimizer
 from edgeopt.training.network import network_for
+from edgeopt.training.objective import evaluate
 from edgeopt.training.recipe import Recipe
 from edgeopt.training.result import TrainResult
 from edgeopt.training.run import train_task
-from edgeopt.training.steps import make_optimizer
 from edgeopt.training.task import Task, load_task
 
 SEEDS = (0, 1, 2)

@@ -3,13 +3,16 @@
 import hashlib
 import json
 import stat
+import sys
 import tempfile
+import zipfile
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from edgeopt.errors import EdgeoptError, UsageError
+from edgeopt.errors import EdgeoptError, UsageError, explained
 
 # Leading bytes -> kind. TFLite's mark follows a four-byte offset and is checked apart.
 _SIGNATURES = {
@@ -28,6 +31,9 @@ KIND_NAMES = {
     "unknown": "not a kind of file that edgeopt knows",
 }
 _NO_ROOM = ("No space left on device", "Disk quota exceeded", "File too large", "not enough space")
+# Zeros pack a thousandfold, in honest files too, so a ratio alone would refuse sparse arrays.
+ALWAYS_ALLOWED_BYTES = 1 << 30
+MOST_UNPACKING_RATIO = 100
 
 
 @contextmanager
@@ -40,6 +46,11 @@ def reading_from(path: Path) -> Iterator[None]:
             f"cannot read {error.filename or path} ({error.strerror or error}); check the path and "
             "its permissions."
         ) from error
+
+
+def undamaged(path: object) -> AbstractContextManager[None]:
+    """Around a library's parsing of a user's file."""
+    return explained(f"{path} is truncated or damaged", "copy, save or download it again")
 
 
 def require_kind(path: Path, kinds: Iterable[str], wanted: str) -> str:
@@ -166,3 +177,32 @@ def atomic(target: Path) -> Iterator[Path]:
 
 def write_json(path: Path, record: Any) -> None:
     path.write_text(json.dumps(record, indent=2, allow_nan=False) + "\n", encoding="utf-8")
+
+
+def as_path(value: object) -> Path | None:
+    """None for a model or a recipe that is given in memory."""
+    return Path(value) if isinstance(value, str | PathLike) else None
+
+
+def check_archive(path: Path) -> None:
+    """Reads only the archive's directory: `zipfile` cuts each member off at its listed size."""
+    with undamaged(path), zipfile.ZipFile(path) as archive:
+        check_unpacked_size(path, sum(member.file_size for member in archive.infolist()))
+
+
+def unpacks_too_far(unpacked: int, stored: int) -> bool:
+    return unpacked > ALWAYS_ALLOWED_BYTES + MOST_UNPACKING_RATIO * stored
+
+
+def check_unpacked_size(path: Path, unpacked: int) -> None:
+    if unpacks_too_far(unpacked, path.stat().st_size):
+        raise EdgeoptError(
+            f"{path} unpacks to {unpacked >> 20:,} MB, over {MOST_UNPACKING_RATIO} times its "
+            "size; if it is genuine, save it without compression."
+        )
+
+
+def read_member(archive: zipfile.ZipFile, name: str, limit: int = sys.maxsize) -> bytes:
+    """`ZipFile.read` would unpack a gigabyte at once before cutting it to the listed size."""
+    with archive.open(name) as member:
+        return member.read(min(archive.getinfo(name).file_size, limit))

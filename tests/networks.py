@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import edgeopt
-from edgeopt.formats.keras.legacy.layers import MultiAxisBatchNormalization
-from edgeopt.formats.keras.reader import functional_form
+from edgeopt.formats.keras.internals import functional_form
+from edgeopt.formats.keras.keras2.layers import MultiAxisBatchNormalization
 
 BATCH_NORMS = (keras.layers.BatchNormalization, MultiAxisBatchNormalization)
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from keras import layers as L
 from keras import ops
 
-from edgeopt.formats.keras.legacy.layers import MultiAxisBatchNormalization
+from edgeopt.formats.keras.keras2.layers import MultiAxisBatchNormalization
 from tests.networks import settle
 
 FUNCTIONS = [

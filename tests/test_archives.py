@@ -5,11 +5,11 @@ import zipfile
 import numpy as np
 import pytest
 
-from edgeopt.archives import check_archive
 from edgeopt.data.card import ModelCard, card_of
 from edgeopt.data.loading import load_data
 from edgeopt.errors import EdgeoptError
-from edgeopt.formats.keras.legacy.stored import describe_file
+from edgeopt.files import check_archive
+from edgeopt.formats.keras.stored import describe_file
 
 
 def test_the_listed_size_decides_and_zeros_are_no_bomb(tmp_path):

@@ -11,7 +11,7 @@ import pytest
 
 import edgeopt
 from edgeopt.data.card import card_beside, card_of
-from edgeopt.report.compare_tables import compare_view
+from edgeopt.report.bench_tables import compare_view
 from edgeopt.studying import trials
 from edgeopt.training.checkpoint import Checkpoint, State
 from edgeopt.training.recipe import Recipe, read_recipe

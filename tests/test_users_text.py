@@ -19,14 +19,14 @@ from rich.console import Console
 import edgeopt
 from edgeopt.benchmarking.results import Candidate
 from edgeopt.errors import printable
-from edgeopt.report.bench_files import bench_outputs, save_results
 from edgeopt.report.bench_tables import bench_view
 from edgeopt.report.diagnosis_tables import diagnosis_view
 from edgeopt.report.export_tables import export_view
 from edgeopt.report.study_tables import study_view
+from edgeopt.report.training_tables import summary
 from edgeopt.runtimes.compiler import compiler
 from edgeopt.training.recipe import read_recipe
-from edgeopt.training.summary import summary
+from edgeopt.workflows.bench import bench_outputs, save_results
 from tests.formats.onnx.models import bn, model, statistics
 
 ODD = "=\"'[bold]<b>&$\\no{$%s:smile:中\x1b[31m\x7f"

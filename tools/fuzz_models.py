@@ -19,7 +19,7 @@ from importlib import import_module
 from multiprocessing.connection import Connection
 from pathlib import Path
 from random import Random
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import psutil
 
@@ -84,19 +84,19 @@ def _serve(format: str, folder: Path, connection: Connection) -> None:
         seed = connection.recv()
         place = folder / str(seed)
         place.mkdir(exist_ok=True)
-        path = cases.damaged(Random(seed), place)
-        try:
-            cases.export_and_compare(path, place / "out")
-            outcome = Outcome("exported")
-        except edgeopt.EdgeoptError as error:
-            clear = str(error).isprintable() and not _OUT_OF_MEMORY.search(str(error))
-            outcome = Outcome("refused" if clear else "unclear", str(error))
-        except Exception as error:
-            kind = "wrong" if isinstance(error, AssertionError) else "traceback"
-            outcome = Outcome(
-                kind, "".join(traceback.format_exception(error, limit=-3, chain=False))
-            )
-        connection.send(tuple(outcome))
+        connection.send(tuple(outcome_of(cases, cases.damaged(Random(seed), place), place / "out")))
+
+
+def outcome_of(cases: Any, path: Path, folder: Path) -> Outcome:
+    try:
+        cases.export_and_compare(path, folder)
+    except edgeopt.EdgeoptError as error:
+        clear = str(error).isprintable() and not _OUT_OF_MEMORY.search(str(error))
+        return Outcome("refused" if clear else "unclear", str(error))
+    except Exception as error:
+        kind = "wrong" if isinstance(error, AssertionError) else "traceback"
+        return Outcome(kind, "".join(traceback.format_exception(error, limit=-3, chain=False)))
+    return Outcome("exported")
 
 
 def main(format: str, cases: str, first: str = "0") -> int:

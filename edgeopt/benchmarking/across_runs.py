@@ -1,16 +1,52 @@
 """`edgeopt.compare`: saved runs side by side, and a gate against regressions."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from math import inf
 from os import PathLike
 from pathlib import Path, PurePath
-from typing import Any
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta
 
 from edgeopt.benchmarking.sampling import less_overhead
-from edgeopt.benchmarking.saved import SavedRun, SavedTiming, read_run
 from edgeopt.benchmarking.statistics import compare_unpaired, typical
 from edgeopt.errors import EdgeoptError, UsageError
+from edgeopt.files import reading_from
+from edgeopt.serialisation import Record, from_json
+
+
+class SavedTiming(msgspec.Struct):
+    model: str
+    process_us: Annotated[list[Annotated[float, Meta(gt=1e-9, lt=1e12)]], Meta(min_length=2)]
+    overhead_us: Annotated[float, Meta(ge=0)] | None
+
+
+class SavedRun(msgspec.Struct):
+    """What is needed of a bench.json."""
+
+    device: str
+    hardware: dict[str, Any]
+    threads: int
+    pace_ms: float | None
+    inputs: str
+    network: str | None
+    overhead_removed: bool
+    incomplete: str | None
+    results: Annotated[list[SavedTiming], Meta(min_length=1)]
+    file: str = ""
+
+    @property
+    def conditions(self) -> dict[str, str]:
+        """What makes times differ, other than the models."""
+        return {
+            "processor": str(self.hardware.get("cpu")),
+            "threads": str(self.threads),
+            "pace": f"{self.pace_ms:g} ms" if self.pace_ms else "none",
+            "inputs": self.inputs,
+            "network": self.network or "files",
+        }
 
 
 @dataclass(frozen=True)
@@ -27,7 +63,7 @@ class Change:
 
 
 @dataclass(frozen=True)
-class CompareResult:
+class CompareResult(Record):
     runs: list[dict[str, str]]  # each one's file and conditions
     results: list[Change]
     overhead_removed: bool
@@ -39,8 +75,8 @@ class CompareResult:
     def passed(self) -> bool:
         return not self.failures
 
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self) | {"passed": self.passed}
+    def _json_fields(self) -> dict[str, Any]:
+        return vars(self) | {"passed": self.passed}
 
 
 def compare(
@@ -55,7 +91,7 @@ def compare(
         raise UsageError("compare takes at least two saved runs.")
     if fail_above is not None and not 0 <= fail_above < inf:
         raise UsageError(f"fail-above is a percentage of 0 or more, not {fail_above!r}.")
-    first, *later = runs = [read_run(Path(file)) for file in files]
+    first, *later = runs = [_read(Path(file)) for file in files]
     net = any(run.overhead_removed for run in runs)
     changes: list[Change] = []
     gaps = [f"{run.file} is incomplete: {run.incomplete}" for run in runs if run.incomplete]
@@ -78,6 +114,14 @@ def compare(
         notes.append("One run was timed natively, so the call overhead is taken off the others.")
     described = [{"file": run.file, "device": run.device, **run.conditions} for run in runs]
     return CompareResult(described, changes, net, fail_above, failures, gaps + notes)
+
+
+def _read(given: Path) -> SavedRun:
+    if not (path := given / "bench.json" if given.is_dir() else given).is_file():
+        raise EdgeoptError(f"{path} does not exist; give a bench.json from `edgeopt bench`.")
+    with reading_from(path):
+        run = from_json(path.read_bytes(), SavedRun, path, "run `edgeopt bench` again")
+    return msgspec.structs.replace(run, file=str(given))
 
 
 def _match(
@@ -103,13 +147,12 @@ def _change(
     first: SavedRun, old: SavedTiming, run: SavedRun, new: SavedTiming, net: bool
 ) -> Change:
     def times(source: SavedRun, timing: SavedTiming) -> list[float]:
-        overhead = timing.overhead_us if net and not source.overhead_removed else 0.0
+        overhead = (timing.overhead_us or 0) if net and not source.overhead_removed else 0.0
         return less_overhead(timing.process_us, overhead)
 
     before, after = times(first, old), times(run, new)
-    return Change(
-        new.model, run.file, typical(before), typical(after), *compare_unpaired(after, before)
-    )
+    comparison = compare_unpaired(after, before)
+    return Change(new.model, run.file, typical(before), typical(after), *comparison)
 
 
 def _differences(first: SavedRun, run: SavedRun) -> Iterator[str]:

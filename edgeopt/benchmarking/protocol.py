@@ -10,10 +10,10 @@ from __future__ import annotations
 import random
 from collections.abc import Callable, Sequence
 from functools import partial
-from time import perf_counter, sleep
+from time import perf_counter
 from typing import NamedTuple
 
-from edgeopt.runtimes.timer import Timer
+from edgeopt.runtimes.base import Timer
 
 LOOP_SECONDS = 4e-4  # long beside a clock read, short enough for most loops to escape interrupts
 LOOPS = 7
@@ -118,8 +118,7 @@ def warm_up(timer: Timer) -> tuple[int, bool]:
 
 
 def _paced_call(timer: Timer, pace: float) -> float:
-    # A timer on another machine has `pause`, so that the way there is not added to the gap.
-    getattr(timer, "pause", sleep)(pace)
+    timer.pause(pace)
     return timer.singles(1)[0]
 
 

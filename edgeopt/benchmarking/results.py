@@ -1,15 +1,66 @@
-"""What a benchmark is given, and what it returns."""
+"""What a benchmark is given, how and where it runs, and what it returns."""
 
-from dataclasses import asdict, dataclass, field
+import sys
+from dataclasses import dataclass, field
+from math import inf
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from edgeopt.benchmarking.statistics import Comparison, compare
-from edgeopt.errors import EdgeoptError
-from edgeopt.runtimes.ops import Executed
+from edgeopt.data.dataset import Dataset
+from edgeopt.errors import EdgeoptError, UsageError
+from edgeopt.runtimes.base import Executed
+from edgeopt.serialisation import Record, flattened
 
-FORMAT_VERSION = 1
+MAX_THREADS = 1024
+# Fields that only some routes obey. Each is None or False unless it was asked for.
+DEVICE_OPTIONS = (
+    *("cores", "pace", "sustain", "remote_python", "tool", "download_tool", "gpu"),
+    *("host", "port", "runtime_dir"),
+)
+
+
+@dataclass(frozen=True)
+class Settings:
+    device: str = "local"
+    threads: int = 1
+    data: Any = None
+    max_seconds: float | None = None
+    progress: bool = False
+    cores: str | None = None  # big, little, all, or numbers such as 4-7
+    pace: float | None = None  # milliseconds
+    sustain: float | None = None  # seconds
+    timeout: float = 120.0  # seconds of silence after which a device counts as hung
+    remote_python: str | None = None
+    tool: str | PathLike[str] | None = None
+    download_tool: bool = False
+    gpu: bool = False
+    host: str | None = None
+    port: int | None = None
+    runtime_dir: str | PathLike[str] | None = None
+    target: str | None = None  # the column of `data` that is not an input
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.threads, int) or not 1 <= self.threads <= MAX_THREADS:
+            raise UsageError(f"threads must be from 1 to {MAX_THREADS}, not {self.threads!r}.")
+        for name in "max_seconds", "pace", "sustain", "timeout":
+            value = getattr(self, name)
+            if value is not None and not 0 < value < inf:
+                raise UsageError(f"{name.replace('_', '-')} must be above 0, not {value!r}.")
+
+    @property
+    def inputs(self) -> str:
+        if self.data is None:
+            return "random"
+        if isinstance(self.data, str):
+            return self.data
+        return self.data.name if isinstance(self.data, Dataset | Path) else "given"
+
+    def tell(self, text: str) -> None:
+        """A line for the person who is waiting."""
+        if self.progress:
+            print(text, file=sys.stderr, flush=True)
 
 
 @dataclass(frozen=True)
@@ -37,7 +88,7 @@ class Variant:
 
 
 @dataclass(frozen=True)
-class Timing:
+class Timing(Record):
     """One model's result. `overhead_us` is the cost of calling the runtime from Python.
 
     The times include it, unless the run has `overhead_removed`.
@@ -75,22 +126,20 @@ class Timing:
         """This model's time over that of another from the same run."""
         return compare(self.process_us, baseline.process_us)
 
-    def to_dict(self) -> dict[str, Any]:
-        """One flat record, with the same keys for every model of a run."""
-        record = asdict(self)
-        del record["executed"], record["variant"]
-        record |= self.executed._asdict() if self.executed else dict.fromkeys(Executed._fields)
+    def _json_fields(self) -> dict[str, Any]:
+        """Flat, and with the same keys for every model of a run."""
+        record = {k: v for k, v in vars(self).items() if k not in ("executed", "variant")}
+        record |= flattened(self.executed, Executed)
         if variant := self.variant:
             record |= {key: getattr(variant, key) for key in ("activation", "fused", "accuracy")}
-            for prefix, pair in ("fusing", variant.fusing), ("activation", variant.activation_cost):
-                record |= {
-                    f"{prefix}_{key}": getattr(pair, key, None) for key in Comparison._fields
-                }
+            record |= flattened(variant.fusing, Comparison, "fusing_")
+            record |= flattened(variant.activation_cost, Comparison, "activation_")
         return record
 
 
 @dataclass(frozen=True)
-class BenchResult:
+class BenchResult(Record):
+    format_version = 1
     results: list[Timing]
     device: str
     threads: int
@@ -107,13 +156,8 @@ class BenchResult:
     files: list[Path] = field(default_factory=list)
     checksums: dict[str, str] = field(default_factory=dict)  # of the files written, by name
 
-    def to_dict(self) -> dict[str, Any]:
-        return {
-            "format_version": FORMAT_VERSION,
-            **vars(self),
-            "results": [timing.to_dict() for timing in self.results],
-            "files": [str(path) for path in self.files],
-        }
+    def _json_fields(self) -> dict[str, Any]:
+        return vars(self) | {"results": [timing.to_dict() for timing in self.results]}
 
 
 class CutShort(BaseException):
@@ -126,11 +170,9 @@ class CutShort(BaseException):
     def __str__(self) -> str:
         result = self.result
         kept = (
-            f" Kept its {result.processes} finished processes in {result.files[0]}."
-            if result.files
-            else ""
+            f" Kept its {result.processes} finished processes in {f}." for f in result.files[:1]
         )
-        return f"{result.incomplete}{kept}"
+        return f"{result.incomplete}{''.join(kept)}"
 
 
 class Incomplete(CutShort, EdgeoptError):

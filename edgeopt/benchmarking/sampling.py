@@ -1,11 +1,12 @@
-"""Gathers timings from fresh processes until the comparisons are sharp enough."""
+"""Gathers timings from fresh processes until the comparisons are sharp, and watches the heat."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from statistics import median
-from time import perf_counter
+from time import perf_counter, sleep
+from typing import Any
 
-from edgeopt.benchmarking.devices.base import Process
+from edgeopt.benchmarking.devices.base import Process, Sensors
 from edgeopt.benchmarking.protocol import Load, Point
 from edgeopt.benchmarking.statistics import compare
 from edgeopt.progress import Advance
@@ -13,6 +14,8 @@ from edgeopt.progress import Advance
 FEWEST_PROCESSES = 4  # run even after the time is up: fewer give no useful interval
 USUAL_PROCESSES = 10  # before this many, an interval may be narrow by luck
 LEAST_SHARE = 0.05  # of a time, once its overhead is off: less is lost in the overhead's noise
+COOLING_SECONDS = 180
+POLL_SECONDS = 3
 
 
 class Samples:
@@ -94,3 +97,37 @@ def gather(
         shown = done
         if done == 1:
             return samples
+
+
+class Watch:
+    def __init__(self, read: Callable[[], Sensors], tell: Callable[[str], None]) -> None:
+        self._read, self._tell = read, tell
+        self._readings: list[Sensors] = []
+
+    def cool_down(self) -> None:
+        now = self._read()
+        if now.hot:
+            self._tell(f"The device is hot; waiting up to {COOLING_SECONDS} s for it to cool.")
+        for _ in range(COOLING_SECONDS // POLL_SECONDS):
+            if not now.hot:
+                break
+            sleep(POLL_SECONDS)
+            now = self._read()
+        self._readings.append(now)
+
+    def record(self) -> None:
+        self._readings.append(self._read())
+
+    def facts(self) -> dict[str, Any]:
+        known = [each.celsius for each in self._readings if each.celsius is not None]
+        return {
+            "celsius_start": known[0] if known else None,
+            "celsius_peak": max(known, default=None),
+            "under_voltage": any(each.under_voltage for each in self._readings),
+        }
+
+    def notes(self) -> Iterator[str]:
+        if any(each.hot for each in self._readings):
+            yield "The device was hot, and may have slowed itself down; let it cool and run again."
+        if any(each.under_voltage for each in self._readings):
+            yield "The device reported under-voltage, which slows it; use a stronger power supply."

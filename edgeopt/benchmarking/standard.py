@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from edgeopt.benchmarking.devices import connected
 from edgeopt.benchmarking.devices.base import Device
 from edgeopt.benchmarking.devices.local import LocalDevice
-from edgeopt.benchmarking.devices.lookup import connected
 from edgeopt.benchmarking.measure import measure
-from edgeopt.benchmarking.results import BenchResult, Candidate, CutShort, Variant
-from edgeopt.benchmarking.settings import Settings
+from edgeopt.benchmarking.results import BenchResult, Candidate, CutShort, Settings, Variant
+from edgeopt.data.card import matched
 from edgeopt.data.loading import load_data
-from edgeopt.data.matching import matched
 from edgeopt.errors import EdgeoptError
+from edgeopt.exporting.pipeline import export
 from edgeopt.progress import progress_bar
 from edgeopt.training.recipe import ACTIVATIONS, Recipe, format_hidden
 
@@ -75,8 +75,6 @@ def export_forms(
     if "c" in formats:
         options["target"] = device.c_target()
     with progress_bar(title, len(ACTIVATIONS), enabled=progress) as advance:
-        from edgeopt.exporting.pipeline import export
-
         for activation in ACTIVATIONS:
             advance(0, activation)
             model = make_model(activation)

@@ -17,23 +17,19 @@ from importlib import import_module
 from io import BytesIO
 from pathlib import Path
 from time import perf_counter
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import numpy as np
 
 from edgeopt.benchmarking.protocol import CHECKED_CALLS, run_rounds, sustain, time_load
 from edgeopt.errors import EdgeoptError, brief
-from edgeopt.runtimes.base import Feed, Runner
-from edgeopt.runtimes.timer import Timer
+from edgeopt.runtimes.base import Feed, Runner, Timer
 
-if TYPE_CHECKING:
-    from edgeopt.runtimes.ort import OrtRunner
-
-Record = dict[str, Any]
-Open = Callable[[Record], tuple[Runner, float]]  # also gives the seconds that it took
+Message = dict[str, Any]
+Open = Callable[[Message], tuple[Runner, float]]  # also gives the seconds that it took
 
 
-def probe(job: Record, open_model: Open) -> Record:
+def probe(job: Message, open_model: Open) -> Message:
     """For each format, why its runtime cannot be imported here, or None."""
     missing: dict[str, str | None] = {}
     for format, module in ("tflite", "litert"), ("onnx", "ort"):
@@ -46,7 +42,7 @@ def probe(job: Record, open_model: Open) -> Record:
     return {"missing": missing, "versions": versions}
 
 
-def inspect_models(job: Record, open_model: Open) -> Record:
+def inspect_models(job: Message, open_model: Open) -> Message:
     """What the host must know before timing. Done here because a damaged file can crash."""
     models = []
     for model in job["models"]:
@@ -67,7 +63,7 @@ def inspect_models(job: Record, open_model: Open) -> Record:
             }
         )
         if "optimised" in model:
-            cast("OrtRunner", runner).save_optimised(Path(model["optimised"]))
+            cast(Any, runner).save_optimised(Path(model["optimised"]))
     return {"models": models}
 
 
@@ -81,7 +77,7 @@ def _outputs(runner: Runner, feeds: str) -> list[list[str]]:
     return [[encoded(array) for array in runner._invoke(feed)] for feed in calls]
 
 
-def time_models(job: Record, open_model: Open) -> Record:
+def time_models(job: Message, open_model: Open) -> Message:
     overheads = {}
     # This also keeps each runtime's import and set-up out of the load times.
     for runtime, model in {model["runtime"]: model for model in job["models"]}.items():
@@ -89,7 +85,7 @@ def time_models(job: Record, open_model: Open) -> Record:
         if timer is not None:
             overheads[runtime] = time_load(timer, 0.0, job["pace"]).loop_means
 
-    def load(model: Record, feeds: list[Feed]) -> tuple[Timer, float]:
+    def load(model: Message, feeds: list[Feed]) -> tuple[Timer, float]:
         runner, seconds = open_model(model)
         start = perf_counter()
         timer = runner.timer(feeds)  # a model with free dimensions is prepared only now
@@ -101,7 +97,7 @@ def time_models(job: Record, open_model: Open) -> Record:
     return {"loads": loads, "overheads": overheads}
 
 
-def sustain_model(job: Record, open_model: Open) -> Record:
+def sustain_model(job: Message, open_model: Open) -> Message:
     (model,) = job["models"]
     timer = open_model(model)[0].timer(_read_feeds(model["feeds"]))
     return {"points": sustain(timer, job["seconds"], job["pace"])}
@@ -125,7 +121,7 @@ def main() -> None:
     def send(**message: Any) -> None:
         print(json.dumps(message), file=host, flush=True)
 
-    def open_model(model: Record) -> tuple[Runner, float]:
+    def open_model(model: Message) -> tuple[Runner, float]:
         # Names the culprit after a crash, and ends this process if the host has gone.
         send(model=model["label"])
         gc.collect(0)

@@ -7,8 +7,8 @@ from typing import Any
 
 import click
 
-from edgeopt.cli.options import code_options, force_option, together
-from edgeopt.cli.shell import Outcome, shell
+import edgeopt
+from edgeopt.cli.shell import Outcome, keras_options, option, output_options, shell, together
 
 
 def _shapes(_context: Any, _option: Any, texts: tuple[str, ...]) -> dict[str | None, list[int]]:
@@ -23,66 +23,36 @@ def _shapes(_context: Any, _option: Any, texts: tuple[str, ...]) -> dict[str | N
 
 _model_options = together(
     click.argument("model", type=Path),
-    click.option(
+    option(
         "--input-shape",
+        "[NAME=]SIZES",
+        "Fix an input's free dimensions, as in 96,96,3. Repeat for several inputs.",
         multiple=True,
         callback=_shapes,
-        metavar="[NAME=]SIZES",
-        help="Fix an input's free dimensions, as in 96,96,3. Repeat for several inputs.",
     ),
-    code_options,
+    keras_options,
 )
 
 
 @click.command("fuse-export")
-@click.option("-o", "--output", type=Path, required=True, metavar="DIR", help="Where files go.")
-@click.option(
-    "--format",
-    "formats",
-    metavar="LIST",
-    help="Any of tflite,onnx,keras,c.  [default: tflite,onnx]",
-)
-@click.option("--no-fuse", is_flag=True, help="Keep every BN, as a baseline to measure against.")
-@click.option(
-    "--data", metavar="D", help="A data set or file to verify on, instead of seeded inputs."
-)
-@click.option(
-    "--target-column", metavar="COLUMN", help="The labels in --data, if the model does not say."
-)
-@click.option("--quantize", metavar="int8|fp16", help="Reduce the precision; int8 needs --data.")
-@click.option(
-    "--io", default="float", metavar="float|int8|uint8", help="The type of int8 files' ports."
-)
-@click.option(
-    "--max-drop",
-    default=1.0,
-    show_default=True,
-    metavar="POINTS",
-    help="The most accuracy that a quantized file may lose.",
-)
-@click.option(
-    "--keep-float",
-    multiple=True,
-    metavar="LAYER",
-    help="Exempt a layer from --quantize. Repeatable.",
-)
-@click.option(
-    "--target",
-    default="host",
-    metavar="NAME",
-    help="What C is tuned for: host (default), avx512, avx2, neon, generic or cortex-m.",
-)
-@click.option("--self-test", is_flag=True, help="Add STEM_test.c, which checks C on your board.")
-@click.option(
+@output_options("Where files go.")
+@option("--format formats", "LIST", "Any of tflite,onnx,keras,c.  [default: tflite,onnx]")
+@option("--no-fuse", None, "Keep every BN, as a baseline to measure against.")
+@option("--data", "D", "A data set or file to verify on, instead of seeded inputs.")
+@option("--target-column", "COLUMN", "The labels in --data, if the model does not say.")
+@option("--quantize", "int8|fp16", "Reduce the precision; int8 needs --data.")
+@option("--io", "float|int8|uint8", "The type of int8 files' ports.", default="float")
+@option("--max-drop", "POINTS", "The most accuracy that a quantized file may lose.", default=1.0)
+@option("--keep-float", "LAYER", "Exempt a layer from --quantize. Repeatable.", multiple=True)
+@option("--target", "NAME", "Tune C for avx512, avx2, neon, generic or cortex-m.", default="host")
+@option("--self-test", None, "Add STEM_test.c, which checks C on your board.")
+@option(
     "--max-batch",
+    "N",
+    "The most samples that C takes through together; 1 gives the smallest workspace.",
     type=click.IntRange(1),
-    metavar="N",
-    help="The most samples that C takes through together; 1 gives the smallest workspace.",
 )
-@click.option(
-    "--allow-unverified", is_flag=True, help="Write files even if agreeing would prove nothing."
-)
-@force_option
+@option("--allow-unverified", None, "Write files even if agreeing would prove nothing.")
 @_model_options
 @shell
 def fuse_export(no_fuse: bool, **options: Any) -> Outcome:
@@ -92,10 +62,9 @@ def fuse_export(no_fuse: bool, **options: Any) -> Outcome:
     """
     # oneDNN's allocator never gives back what loading a model briefly takes: twice the weights.
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
-    from edgeopt.exporting.pipeline import export
     from edgeopt.report.export_tables import export_view
 
-    result = export(fuse=not no_fuse, **options)
+    result = edgeopt.export(fuse=not no_fuse, **options)
     return Outcome(result.to_dict(), export_view(result))
 
 
@@ -107,8 +76,7 @@ def inspect(**options: Any) -> Outcome:
 
     MODEL is anything that fuse-export takes, or a .tflite file.
     """
-    from edgeopt.exporting.inspection import inspect
     from edgeopt.report.export_tables import inspection_view
 
-    result = inspect(**options)
+    result = edgeopt.inspect(**options)
     return Outcome(result.to_dict(), inspection_view(result))

@@ -1,4 +1,4 @@
-"""What every command shares: --json, --verbose, exit codes and a quiet terminal."""
+"""What every command shares: its flags, --json, exit codes and a quiet terminal."""
 
 import functools
 import io
@@ -11,6 +11,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
+from functools import reduce
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -23,6 +24,9 @@ if TYPE_CHECKING:
     from rich.console import RenderableType
 
 
+Decorator = Callable[[Any], Any]
+
+
 class Outcome(NamedTuple):
     """A command's result, for programs and for people."""
 
@@ -31,19 +35,42 @@ class Outcome(NamedTuple):
     failure: str | None = None  # exits with 1, after the result is shown
 
 
+def option(flags: str, metavar: str | None, text: str, **more: Any) -> Decorator:
+    """One without a `metavar` takes no value."""
+    kind: dict[str, Any] = {"metavar": metavar} if metavar else {"is_flag": True}
+    return click.option(*flags.split(), help=text, **kind, **more)
+
+
+def together(*options: Decorator) -> Decorator:
+    """One decorator for them all, which lists them in the order given."""
+    return lambda command: reduce(lambda inner, each: each(inner), reversed(options), command)
+
+
+def output_options(text: str, default: str | None = None, metavar: str = "DIR") -> Decorator:
+    given: dict[str, Any] = {"default": default} if default else {"required": True}
+    return together(
+        option("-o --output", metavar, text, type=Path, **given),
+        option("--force", None, "Replace files that are read-only, edited, or not edgeopt's own."),
+    )
+
+
+keras_options = together(
+    option("--custom-objects", "MODULE", "A module or .py file with your own layers."),
+    option("--trust", None, "Let the file run its own code (Lambda layers)."),
+    option("--upsampling", "nearest|bilinear", "A file of TensorFlow 1.13 or 1.14 does not say."),
+)
+
+
 def shell(command: Callable[..., Outcome]) -> Callable[..., None]:
     """Turns a function that returns an `Outcome` into the body of a click command."""
 
-    @click.option("--json", "as_json", is_flag=True, help="Print one JSON object and nothing else.")
-    @click.option("--verbose", is_flag=True, help="Show library logs and tracebacks.")
+    @option("--json as_json", None, "Print one JSON object and nothing else.")
+    @option("--verbose", None, "Show library logs and tracebacks.")
     @functools.wraps(command)
     def run(as_json: bool, verbose: bool, **options: Any) -> None:
         os.environ["KERAS_BACKEND"] = "tensorflow"
         try:
-            with (
-                _tidy_on_sigterm(),
-                redirect_stdout(sys.stderr) if verbose else _libraries_silenced(),
-            ):
+            with _tidy_on_sigterm(), redirect_stdout(sys.stderr) if verbose else _silenced():
                 outcome = command(**options)
         except Exception as error:
             if verbose:
@@ -66,7 +93,7 @@ def shell(command: Callable[..., Outcome]) -> Callable[..., None]:
 
 def _show(outcome: Outcome, as_json: bool) -> None:
     if as_json:
-        click.echo(json.dumps(outcome.data, indent=2, default=str, allow_nan=False))
+        click.echo(json.dumps(outcome.data, indent=2, allow_nan=False))
         return
     from rich.console import Console
 
@@ -85,7 +112,8 @@ def _for_click(error: Exception) -> click.ClickException:
     elif isinstance(error, OSError):
         message = brief(error)
     else:
-        message = f"unexpected {type(error).__name__}: {brief(error)} (--verbose shows where)"
+        bug = f"unexpected {type(error).__name__}: {brief(error)}"
+        message = f"{bug}. This is a bug in edgeopt; please report it, with what --verbose shows."
     failure = click.UsageError if isinstance(error, UsageError) else click.ClickException
     return failure(printable(message))
 
@@ -105,7 +133,7 @@ def _tidy_on_sigterm() -> Iterator[None]:
 
 
 @contextmanager
-def _libraries_silenced() -> Iterator[None]:
+def _silenced() -> Iterator[None]:
     """Native code logs straight to descriptor 2, so only `sys.stderr` keeps the terminal."""
     with ExitStack() as stack:
         void = stack.enter_context(Path(os.devnull).open("w", encoding="utf-8", errors="replace"))

@@ -7,15 +7,18 @@ an attribute of the model.
 import json
 import zipfile
 from dataclasses import dataclass, field, replace
+from hashlib import sha256
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from edgeopt.archives import check_archive, read_member
+import msgspec
+import numpy as np
+
+from edgeopt.data.dataset import Reading
 from edgeopt.data.labels import Label
-from edgeopt.data.records import MALFORMED, list_of, typed
-from edgeopt.errors import EdgeoptError, brief
-from edgeopt.files import reading_from
+from edgeopt.files import check_archive, read_member, reading_from, undamaged
+from edgeopt.serialisation import from_json
 
 VERSION = 1
 _MEMBER = "edgeopt.json"
@@ -39,31 +42,20 @@ class ModelCard:
     recipe: dict[str, Any] = field(default_factory=dict)
     seen: bytes | None = field(default=None, repr=False)
 
+    def __post_init__(self) -> None:
+        if self.task != ("classification" if self.classes else "regression"):
+            raise ValueError("its classes do not fit its task")
+        if any(len(set(names)) < len(names) for names in (self.features or (), self.classes)):
+            raise ValueError("it holds a name twice")
+        if self.features == () or min(self.input_shape, default=1) < 1:
+            raise ValueError("it describes an empty input")
+
     def to_dict(self) -> dict[str, Any]:
         return {"version": VERSION, **{k: v for k, v in vars(self).items() if k != "seen"}}
 
     def names(self) -> dict[str, Any]:
         """The part that goes into an export's report."""
         return {k: v for k, v in self.to_dict().items() if k not in ("input_shape", "recipe")}
-
-    @classmethod
-    def from_dict(cls, stored: dict[str, Any], origin: Path) -> ModelCard:
-        if typed(int, stored["version"]) > VERSION:
-            raise EdgeoptError(
-                f"{origin} holds names in version {stored['version']} of their format, and this "
-                f"edgeopt reads up to version {VERSION}; upgrade edgeopt."
-            )
-        task, target = stored["task"], typed(str | None, stored["target"])
-        features = None if stored["features"] is None else tuple(list_of(str, stored["features"]))
-        classes = tuple(list_of(Label, stored["classes"]))
-        shape = tuple(list_of(int, stored.get("input_shape", [])))
-        if task != ("classification" if classes else "regression"):
-            raise ValueError("its classes do not fit its task")
-        if any(len(set(names)) < len(names) for names in (features or (), classes)):
-            raise ValueError("it holds a name twice")
-        if features == () or min(shape, default=1) < 1:
-            raise ValueError("it describes an empty input")
-        return cls(task, target, features, classes, shape, typed(dict, stored.get("recipe", {})))
 
 
 def attach_card(model: Any, card: ModelCard) -> None:
@@ -82,35 +74,69 @@ def card_of(model: Any) -> ModelCard | None:
     if not isinstance(model, (str, PathLike)):
         return getattr(model, _ATTRIBUTE, None)
     path = Path(model).expanduser()
-    try:
+    with undamaged(path):
         if not path.is_file() or not zipfile.is_zipfile(path):
             return None
         check_archive(path)
         with zipfile.ZipFile(path) as archive:
             if _MEMBER not in archive.namelist():
                 return None
-            card = ModelCard.from_dict(json.loads(read_member(archive, _MEMBER, _MAX_BYTES)), path)
-            if _SEEN_MEMBER not in archive.namelist():
-                return card
-            if archive.getinfo(_SEEN_MEMBER).file_size % 4:
-                raise ValueError("its list of training rows is cut short")
-            return replace(card, seen=read_member(archive, _SEEN_MEMBER))
-    except EdgeoptError:
-        raise
-    except Exception as error:  # the errors of the decompressors share no other base
-        raise EdgeoptError(f"{path} is damaged ({brief(error)}); copy it again.") from error
+            content = read_member(archive, _MEMBER, _MAX_BYTES)
+            seen = (
+                read_member(archive, _SEEN_MEMBER) if _SEEN_MEMBER in archive.namelist() else None
+            )
+        if len(seen or b"") % 4:
+            raise ValueError("its list of training rows is cut short")
+    return replace(from_json(content, ModelCard, path, "copy it again"), seen=seen)
+
+
+class _Report(msgspec.Struct):
+    names: ModelCard | None = None
 
 
 def card_beside(exported: Path) -> ModelCard | None:
     """The names in the report that was written with an exported file, if it is still there."""
-    report = exported.with_suffix(".report.json")
-    if not report.is_file():
+    if not (report := exported.with_suffix(".report.json")).is_file():
         return None
-    try:
-        with reading_from(report):
-            names = typed(dict, json.loads(report.read_bytes())).get("names")
-        return None if names is None else ModelCard.from_dict(names, report)
-    except MALFORMED as error:
-        raise EdgeoptError(
-            f"{report} is damaged ({brief(error)}); export again, or remove it."
-        ) from error
+    with reading_from(report):
+        return from_json(report.read_bytes(), _Report, report, "export again, or remove it").names
+
+
+def fingerprints(x: np.ndarray) -> np.ndarray:
+    """64 bits for each row, from its values as float32, whatever its shape. Models store these."""
+    digests = bytearray()
+    rows = x.reshape(len(x), -1)
+    for part in np.array_split(rows, 1 + rows.size // 2**22):
+        for row in np.ascontiguousarray(part + np.float32(0), "<f4"):  # -0 becomes 0
+            digests += sha256(row).digest()[:8]
+    return np.frombuffer(digests, "<u8")
+
+
+def shortened(x: np.ndarray) -> np.ndarray:
+    """32 bits for each row. A rare false match only leaves a row out of the held-out ones."""
+    return fingerprints(x).astype("<u4")
+
+
+@dataclass(frozen=True, eq=False)
+class Matched:
+    """Stands for `source` wherever data is loaded, and has it read by a trained model's names."""
+
+    source: Any
+    reading: Reading
+    classes: tuple[Label, ...] = ()
+    seen: bytes | None = None  # as in the model's card
+
+    def without_labels(self) -> Matched:
+        """For callers that need only the inputs, so that faults in the labels do not stop them."""
+        named = self.reading.features is not None
+        return Matched(self.source, replace(self.reading, target=None) if named else self.reading)
+
+
+def matched(source: Any, card: ModelCard | None, target: str | None = None) -> Any:
+    """`target` names a table's label column where the model does not, or names another."""
+    if source is None or isinstance(source, Matched) or (card is None and target is None):
+        return source
+    if card is None:
+        return Matched(source, Reading(target))
+    reading = Reading(target or card.target, features=card.features)
+    return Matched(source, reading, card.classes, card.seen)

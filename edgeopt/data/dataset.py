@@ -1,12 +1,14 @@
-"""A data set in memory, with its values as they were stored."""
+"""A data set in memory, with its values as stored; and how it is to be read and reshaped."""
 
-from dataclasses import dataclass, field
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from edgeopt.archives import MOST_UNPACKING_RATIO, unpacks_too_far
-from edgeopt.errors import EdgeoptError, brief
+from edgeopt.errors import EdgeoptError, explained
+from edgeopt.files import MOST_UNPACKING_RATIO, unpacks_too_far
 
 MAX_ARRAY_BYTES = 8 * 2**30
 
@@ -109,7 +111,55 @@ def _gibibytes(size: int) -> str:
 
 
 def _as_array(values: Any, what: str) -> np.ndarray:
-    try:
+    with explained(f"{what} need rows of one shape", "pad or crop them", ValueError):
         return np.asarray(values)
-    except ValueError as error:
-        raise EdgeoptError(f"{what} need rows of one shape: {brief(error)}") from error
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What a user or a model says. With `features`, just those columns are taken, in that order."""
+
+    target: str | None = None
+    drop: tuple[str, ...] = ()
+    keep: tuple[str, ...] = ()
+    group: str | None = None
+    by_time: bool = False
+    infer_split: bool = False  # look for repeating IDs and timestamps to split by
+    needs_target: bool = False
+    features: tuple[str, ...] | None = None
+    image_size: tuple[int, int] | None = None
+    image_channels: int | None = None
+
+    def for_input(self, sample: Sequence[int | None]) -> Reading:
+        """Has images read at the size that a model's input takes."""
+        height, width, channels = (*sample, 1)[:3] if len(sample) in (2, 3) else (None,) * 3
+        if not height or not width or channels not in (1, 3):
+            return self
+        return replace(self, image_size=(height, width), image_channels=channels)
+
+
+AS_STORED = Reading()
+
+
+def fitted_shape(given: tuple[int, ...], wanted: Sequence[int | None]) -> tuple[int, ...] | None:
+    """The shape that one sample should take, or None if a reshape could scramble it."""
+    if _matches(given, wanted):
+        return given
+    given_axes = [size for size in given if size != 1]
+    wanted_axes = [size for size in wanted if size != 1]
+    if _matches(given_axes, wanted_axes):
+        sizes = iter(given_axes)
+        return tuple(1 if size == 1 else next(sizes) for size in wanted)
+    fixed = tuple(size for size in wanted if size is not None)
+    if len(fixed) != len(wanted) or math.prod(fixed) != math.prod(given):
+        return None
+    # A flat row does not say whether its channels come first or last, so it unfolds to 2-D only.
+    flattens = len(wanted_axes) == 1
+    unfolds = len(given_axes) == 1 and len(wanted_axes) == 2
+    return fixed if flattens or unfolds else None
+
+
+def _matches(given: Sequence[int], wanted: Sequence[int | None]) -> bool:
+    return len(given) == len(wanted) and all(
+        want in (None, size) for size, want in zip(given, wanted, strict=True)
+    )

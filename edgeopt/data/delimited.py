@@ -1,4 +1,4 @@
-"""CSV and TSV files as people save them. This finds the grid; `cells` interprets what is in it."""
+"""CSV and TSV files as people save them. This finds the grid; `table` interprets what is in it."""
 
 import csv
 import re

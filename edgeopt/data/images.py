@@ -9,9 +9,8 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
-from edgeopt.data.dataset import Dataset, require_loadable, require_unpackable
-from edgeopt.data.reading import Reading
-from edgeopt.errors import EdgeoptError, brief
+from edgeopt.data.dataset import Dataset, Reading, require_loadable, require_unpackable
+from edgeopt.errors import EdgeoptError, explained
 
 _SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm"}
 _TRAIN = ("train", "training")
@@ -113,10 +112,6 @@ def _pixels(path: Path, shape: tuple[int, ...], mode: str) -> np.ndarray:
 
 @contextmanager
 def _opened(path: Path) -> Iterator[Image.Image]:
-    try:
-        with Image.open(path) as image:
-            yield image
-    except Exception as error:  # each of Pillow's decoders fails in its own way
-        raise EdgeoptError(
-            f"{path} cannot be read as an image ({brief(error)}); replace or remove it."
-        ) from error
+    fault = f"{path} cannot be read as an image"
+    with explained(fault, "replace or remove it"), Image.open(path) as image:
+        yield image

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edgeopt.data.wording import listed
-from edgeopt.errors import EdgeoptError
+from edgeopt.errors import EdgeoptError, listed
 
 Label = int | float | str | bool
 MAX_CLASSES = 100_000

@@ -1,41 +1,39 @@
-"""The one loader behind every command's --data."""
+"""The one loader behind every command's --data, and its rows for a model's inputs."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from edgeopt.data.arrays import brief_keys, dataset_from_arrays, open_npz, read_npy
-from edgeopt.data.dataset import Dataset, as_samples, cast_samples
-from edgeopt.data.idx import holds_idx, read_idx_folder
+from edgeopt.data.arrays import (
+    NAMES,
+    brief_keys,
+    dataset_from_arrays,
+    holds_idx,
+    known_name,
+    load_named,
+    open_npz,
+    read_idx_folder,
+    read_npy,
+)
+from edgeopt.data.card import Matched, shortened
+from edgeopt.data.dataset import AS_STORED, Dataset, Reading, as_samples, cast_samples, fitted_shape
 from edgeopt.data.labels import known_places
-from edgeopt.data.matching import Matched
-from edgeopt.data.named import NAMES, known_name, load_named
-from edgeopt.data.reading import AS_STORED, Reading
-from edgeopt.data.shapes import fitted_shape
-from edgeopt.data.wording import listed
-from edgeopt.errors import EdgeoptError, UsageError
+from edgeopt.errors import EdgeoptError, UsageError, listed
 from edgeopt.files import reading_from, require_kind
+from edgeopt.runtimes.base import Spec
 
 type Source = str | Path | Dataset | Matched | np.ndarray | Sequence[Any] | Mapping[str, Any]
 _TEXT_TABLES = (".csv", ".tsv", ".tab", ".txt", ".data")
 _PARQUET = (".parquet", ".pq")
 _SPREADSHEETS = (".xlsx", ".xls", ".ods")
-
-
-class InputSpec(Protocol):
-    """A model's input. `None` marks a free dimension; axis 0 is the batch."""
-
-    @property
-    def name(self) -> str: ...
-    @property
-    def shape(self) -> Sequence[int | None]: ...
-    @property
-    def dtype(self) -> Any: ...
+FEWEST_ROWS = 8
+# With fewer, one changed answer is over half a point, so training rows join in the judging.
+_ENOUGH_UNSEEN = 200
 
 
 class Part(NamedTuple):
@@ -55,7 +53,7 @@ def load_data(source: Source, reading: Reading = AS_STORED) -> Dataset:
     return dataset
 
 
-def load_inputs(source: Source, specs: Sequence[InputSpec], limit: int) -> list[np.ndarray]:
+def load_inputs(source: Source, specs: Sequence[Spec], limit: int) -> list[np.ndarray]:
     """Up to `limit` samples for each of a model's inputs, in its shape and type."""
     if isinstance(source, Matched):
         source = source.without_labels()
@@ -66,7 +64,7 @@ def load_inputs(source: Source, specs: Sequence[InputSpec], limit: int) -> list[
     return fitted_inputs(arrays, specs, name, rows)
 
 
-def read_parts(source: Source, specs: Sequence[InputSpec]) -> tuple[str, list[Part]]:
+def read_parts(source: Source, specs: Sequence[Spec]) -> tuple[str, list[Part]]:
     """A name for messages; then the training part and, if there is one, the test part."""
     given = source if isinstance(source, Matched) else Matched(source, AS_STORED)
     reading = given.reading.for_input(specs[0].shape[1:]) if specs else given.reading
@@ -86,7 +84,7 @@ def read_parts(source: Source, specs: Sequence[InputSpec]) -> tuple[str, list[Pa
 
 
 def fitted_inputs(
-    arrays: Sequence[np.ndarray], specs: Sequence[InputSpec], name: str, rows: np.ndarray
+    arrays: Sequence[np.ndarray], specs: Sequence[Spec], name: str, rows: np.ndarray
 ) -> list[np.ndarray]:
     return [_fitted(array, spec, name)[rows] for array, spec in zip(arrays, specs, strict=True)]
 
@@ -195,7 +193,7 @@ def _as_dataset(content: Any, name: str, reading: Reading = AS_STORED) -> Datase
     return Dataset(name, *content)
 
 
-def _parts(content: Any, specs: Sequence[InputSpec], name: str) -> list[Part]:
+def _parts(content: Any, specs: Sequence[Spec], name: str) -> list[Part]:
     names, labels = [spec.name for spec in specs], None
     if isinstance(content, Mapping) and set(names) <= set(content) and names != ["x"]:
         arrays = [content[key] for key in names]
@@ -233,7 +231,7 @@ def _is_array_list(content: Any, count: int) -> bool:
     )
 
 
-def _fitted(x: np.ndarray, spec: InputSpec, name: str) -> np.ndarray:
+def _fitted(x: np.ndarray, spec: Spec, name: str) -> np.ndarray:
     shape = fitted_shape(x.shape[1:], spec.shape[1:])
     if shape is None:
         raise EdgeoptError(
@@ -241,3 +239,57 @@ def _fitted(x: np.ndarray, spec: InputSpec, name: str) -> np.ndarray:
             f"samples of shape {tuple(spec.shape[1:])}; give data in that shape and axis order."
         )
     return cast_samples(x, spec.dtype, f"the samples of {name}").reshape(len(x), *shape)
+
+
+class Split(NamedTuple):
+    """An array for each input in both parts. `all_labels` also has those that are not judged.
+
+    `held_out` marks the judged rows that the model was not trained on, where that is known.
+    """
+
+    calibration: list[np.ndarray]
+    judged: list[np.ndarray]
+    labels: np.ndarray | None
+    all_labels: np.ndarray | None
+    held_out: np.ndarray | None = None
+
+
+def split_data(source: Source, specs: Sequence[Spec], calibrating: int, judging: int) -> Split:
+    """Rows to calibrate on, and others to judge by: the test part, or else half of them or more."""
+    name, parts = read_parts(source, specs)
+    (train, train_labels), (test, labels) = parts[0], parts[-1]
+    unseen = None
+    if isinstance(source, Matched) and source.seen:
+        unseen = ~np.isin(shortened(test[0]), np.frombuffer(source.seen, "<u4"))
+    generator = np.random.default_rng(0)
+    order = others = generator.permutation(len(train[0]))
+    if len(parts) > 1:
+        others = generator.permutation(len(test[0]))
+    elif calibrating:
+        if len(order) < FEWEST_ROWS:
+            raise EdgeoptError(
+                f"{name} has {len(order)} samples; calibrating and then checking takes at least "
+                f"{FEWEST_ROWS}, and a few hundred do it well."
+            )
+        # Rows that the model never saw are too scarce to calibrate on, unless they are most.
+        spared = order[:0] if unseen is None or unseen.mean() > 0.5 else order[unseen[order]]
+        order = order[~np.isin(order, spared)]
+        if labels is not None and labels.ndim == 1:
+            # Alternate rows of the sorted labels, so that a rare class lands in both halves.
+            order = order[np.argsort(labels[order], kind="stable")]
+        order, others = generator.permutation(order[1::2]), order[::2]
+        others = generator.permutation(np.concatenate([spared, others, order[calibrating:]]))
+    if unseen is not None:
+        fresh, seen = others[unseen[others]], others[~unseen[others]]
+        others = fresh if len(fresh) >= _ENOUGH_UNSEEN else np.concatenate([fresh, seen])
+    rows, judged = np.sort(order[:calibrating]), np.sort(others[:judging])
+    known = [each for each in (train_labels, labels) if each is not None]
+    if isinstance(source, Matched) and source.classes:  # the data may lack some of them
+        known = [np.array(source.classes)]
+    return Split(
+        fitted_inputs(train, specs, name, rows),
+        fitted_inputs(test, specs, name, judged),
+        None if labels is None else labels[judged],
+        np.concatenate(known) if labels is not None else None,
+        None if unseen is None else unseen[judged],
+    )

@@ -3,44 +3,57 @@
 import hashlib
 import pickle
 import tempfile
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, Unpack
 
-from edgeopt.data.card import attach_card, card_of
+from edgeopt.data.card import attach_card, card_of, matched
 from edgeopt.data.loading import source_path
-from edgeopt.data.matching import matched
 from edgeopt.errors import UnsupportedError, UsageError
-from edgeopt.exporting.exact import ExactExport
-from edgeopt.exporting.reading import Shapes, as_path, is_onnx, open_source
-from edgeopt.exporting.reduced import ReducedExport, Reduction
-from edgeopt.exporting.results import Companion, ExportedFile, ExportResult, FuseResult, Port
-from edgeopt.exporting.targets import TARGETS, KerasTarget, OnnxTarget, Settings, Target
+from edgeopt.exporting.exports import Export, FloatExport, QuantizedExport, StockExport
+from edgeopt.exporting.registry import (
+    SOURCE_KINDS,
+    TARGETS,
+    KerasOptions,
+    Shapes,
+    format_of,
+    open_source,
+    target_for,
+)
+from edgeopt.exporting.results import (
+    Companion,
+    ExportedFile,
+    ExportResult,
+    FuseResult,
+    Inspection,
+    Port,
+)
+from edgeopt.exporting.targets import C_COMPANIONS, Settings, Target, carried_from
 from edgeopt.exporting.verification import Verifier
-from edgeopt.files import sha256, staging
-from edgeopt.graph.graph import Graph, Tensor
-from edgeopt.graph.grids import PortScale
+from edgeopt.files import as_path, require_kind, sha256, staging
+from edgeopt.graph import Graph, PortScale, Tensor
+from edgeopt.graph.listing import list_layers
 from edgeopt.graph.ops import Elementwise, Linear, Upsample
 from edgeopt.outputs import Outputs, read_record
-from edgeopt.passes.centring import keep_large_subtractions
-from edgeopt.passes.folding import Fate, fold
-from edgeopt.passes.layout import lay_out
+from edgeopt.passes.fold_affine import FoldResult, fold_affine, keep_large_subtractions
+from edgeopt.passes.propagate_layout import propagate_layout
+from edgeopt.quantization.quantizer import Quantization
 
 DEFAULT_FORMATS = ("tflite", "onnx")
 
 
 def optimise(
     graph: Graph, *, fuse: bool = True, for_integers: bool = False
-) -> tuple[Graph, list[Fate]]:
+) -> tuple[Graph, list[FoldResult]]:
     """The graph that every format is written from."""
-    graph, fates = fold(
-        lay_out(keep_large_subtractions(graph)), keep_source=not fuse, for_integers=for_integers
-    )
+    graph = propagate_layout(keep_large_subtractions(graph))
+    graph, folds = fold_affine(graph, keep_source=not fuse, for_integers=for_integers)
     # A folded BN may have stood between a pad and its convolution, or two reshapes.
-    return lay_out(graph), fates
+    return propagate_layout(graph), folds
 
 
 def export(
@@ -60,46 +73,50 @@ def export(
     self_test: bool = False,
     max_batch: int | None = None,
     input_shape: Shapes = None,
-    custom_objects: Any = None,
-    trust: bool = False,
-    upsampling: str | None = None,
     allow_unverified: bool = False,
     force: bool = False,
+    **reading: Unpack[KerasOptions],
 ) -> ExportResult:
     """Folds `model`, a path or a Keras or ONNX model, and writes verified files into `output`.
 
     Nothing is written unless every file agrees with the source, on `data` or on seeded inputs;
     or, with `quantize`, unless it loses at most `max_drop` points on rows not calibrated on.
     """
-    settings = Settings(fuse, target, self_test, max_batch, io == "uint8")
-    writers = {each: TARGETS[each](settings) for each in _format_names(formats)}
+    card, path, folder = card_of(model), as_path(model), Path(output)
+    settings = Settings(fuse, target, self_test, max_batch, "int8" if io == "float" else io, card)
+    writers = {each: target_for(each, settings) for each in _format_names(formats)}
     if "c" not in writers and (self_test or max_batch or target != "host"):
         raise UsageError("--target, --self-test and --max-batch are for C; add --format c.")
     kept = [keep_float] if isinstance(keep_float, str) else list(keep_float)
-    reduction = Reduction(quantize, io, max_drop, kept) if quantize else None
-    if reduction:
-        reduction.check(data, writers)
-    elif io != "float" or kept:
+    asked = Quantization(quantize, io, max_drop, kept) if quantize else None
+    if not asked and (io != "float" or kept):
         raise UsageError("--io and --keep-float go with --quantize.")
-    path, folder = as_path(model), Path(output)
-    stem = _stem(model, name) + "_unfused" * (not fuse) + (f"_{quantize}" if quantize else "")
+    for format, writer in writers.items():
+        if quantize and quantize not in writer.precisions:
+            raise UsageError(f"there is no {quantize} {format} format; change --format.")
+    if quantize == "int8" and data is None:
+        raise UsageError(
+            "--quantize int8 needs --data: a few hundred real inputs, with labels or without, "
+            "such as an .npy or .npz file."
+        )
+    stem = "_".join(filter(None, (_stem(model, name), None if fuse else "unfused", quantize)))
     outputs = export_outputs(folder, stem, [path, source_path(data)], force)
     outputs.check([stem + ending for writer in writers.values() for ending in writer.endings()])
 
-    card = card_of(model)
     data = matched(data, card, target_column)
-    source = open_source(model, input_shape, custom_objects, trust, upsampling)
-    source.graph.origin["card"] = card
+    source = open_source(model, input_shape, **reading)
     verifier = Verifier(source, data, allow_unverified)
-    graph, fates = optimise(verifier.with_taps(), fuse=fuse, for_integers=quantize == "int8")
+    graph, folds = optimise(verifier.with_taps(), fuse=fuse, for_integers=quantize == "int8")
     files = []
     skipped: dict[str, str] = {}
     with staging(folder) as scratch, staging(scratch) as trials:
-        exact = ExactExport(graph, verifier)
-        route: ExactExport | ReducedExport = exact
-        if reduction:
+        exact = FloatExport(graph, verifier)
+        route: Export = exact
+        if asked and carried_from(graph) == "keras":
+            route = StockExport(exact, asked, data, trials)
+        elif asked:
             by_feature = all(writer.scales_each_feature for writer in writers.values())
-            route = ReducedExport(exact, reduction, data, trials, by_feature)
+            route = QuantizedExport(exact, asked, data, trials, by_feature)
         for format, writer in writers.items():
             draft = scratch / (stem + writer.suffix)
             try:
@@ -118,7 +135,7 @@ def export(
             inputs=_ports(graph.inputs, route.scales),
             outputs=_ports(source.graph.outputs, route.scales),
             names=card.names() if card else None,
-            layers=fates,
+            layers=folds,
             carried=[str(node) for node in graph.carried()],
             samples=route.samples,
             held_out=route.held_out,
@@ -133,7 +150,7 @@ def export(
 
 
 def export_outputs(folder: Path, stem: str, inputs: Sequence[Path | None], force: bool) -> Outputs:
-    endings = [".tflite", ".onnx", ".keras", ".c", ".h", "_test.c"]
+    endings = [*(f".{format}" for format in TARGETS), *C_COMPANIONS]
     return Outputs(folder, f"{stem}.report.json", [stem + each for each in endings], inputs, force)
 
 
@@ -161,24 +178,22 @@ def fuse(
     *,
     data: Any = None,
     input_shape: Shapes = None,
-    custom_objects: Any = None,
-    trust: bool = False,
-    upsampling: str | None = None,
     allow_unverified: bool = False,
+    **reading: Unpack[KerasOptions],
 ) -> FuseResult:
     """The folded, verified model in memory, of the same kind as `model`, which is not changed."""
     card = card_of(model)
-    source = open_source(model, input_shape, custom_objects, trust, upsampling)
+    source = open_source(model, input_shape, **reading)
     verifier = Verifier(source, matched(data, card), allow_unverified)
-    graph, fates = optimise(verifier.with_taps())
-    target = (OnnxTarget if is_onnx(model) else KerasTarget)(Settings())
+    graph, folds = optimise(verifier.with_taps())
+    target = target_for(format_of(model), Settings())
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, "fused" + target.suffix)
-        verdict = ExactExport(graph, verifier).write(target, path)
+        verdict = FloatExport(graph, verifier).write(target, path)
         fused = target.model(path)
     if card:
         attach_card(fused, card)
-    return FuseResult(fused, fates, verdict.max_error, not verdict.unverified_outputs)
+    return FuseResult(fused, folds, verdict.max_error, not verdict.unverified_outputs)
 
 
 def _format_names(formats: str | Sequence[str] | None) -> list[str]:
@@ -197,15 +212,13 @@ def _stem(model: Any, name: str | None) -> str:
     return name or Path(getattr(model, "name", "")).name or "model"
 
 
-def _ports(tensors: dict[str, Tensor], scales: dict[str, PortScale]) -> list[Port]:
+def _ports(tensors: dict[str, Tensor], scales: Mapping[str, PortScale]) -> list[Port]:
     return [Port.of(name, tensor, scales.get(name)) for name, tensor in tensors.items()]
 
 
-def _exported(
-    format: str, target: Target, route: ExactExport | ReducedExport, path: Path, folder: Path
-) -> ExportedFile:
+def _exported(format: str, target: Target, route: Export, path: Path, folder: Path) -> ExportedFile:
     verdict = route.write(target, path)
-    notes = verdict.notes + [
+    notes = list(verdict.notes) + [
         f"Output '{name}' is unverified: it barely moves with the input, so a wrong file would "
         "agree too."
         for name in verdict.unverified_outputs
@@ -215,7 +228,7 @@ def _exported(
         path=folder / path.name,
         bytes=path.stat().st_size,
         sha256=sha256(path),
-        ops=target.count_operators(path),
+        ops=dict(Counter(target.operators(path)).most_common()),
         max_error=verdict.max_error,
         allowance_used=verdict.allowance_used,
         verified=not verdict.unverified_outputs,
@@ -224,7 +237,32 @@ def _exported(
             Companion(folder / each.name, sha256(each))
             for each in target.companions(path, route.known_answers)
         ],
-        quality=verdict.quality,
+        quality=list(verdict.quality),
         float_ops=verdict.float_ops,
         memory=target.memory(),
     )
+
+
+def inspect(
+    model: Any, *, input_shape: Shapes = None, **reading: Unpack[KerasOptions]
+) -> Inspection:
+    """Takes whatever `export` takes, and TFLite files."""
+    path = as_path(model)
+    if (
+        path
+        and require_kind(path, [*SOURCE_KINDS, "tflite"], "a Keras, ONNX or TFLite model")
+        == "tflite"
+    ):
+        from edgeopt.formats.tflite.listing import list_tflite
+
+        layers, folds, carried = list_tflite(path), None, []
+    else:
+        graph = open_source(model, input_shape, **reading).graph
+        # Laid out as its own format would be, so that shapes read as its author wrote them.
+        from_onnx = format_of(model) == "onnx"
+        as_written = propagate_layout(graph, channels_first=from_onnx, merge_pads=False)
+        layers = list_layers(as_written, has_batch_axis=not from_onnx)
+        folds, carried = optimise(graph)[1], [str(node) for node in graph.carried()]
+    parameters = sum(layer.parameters for layer in layers)
+    multiply_adds = sum(layer.multiply_adds or 0 for layer in layers)
+    return Inspection(layers, parameters, multiply_adds, folds, carried)

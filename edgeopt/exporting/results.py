@@ -1,17 +1,15 @@
 """What `export`, `fuse` and `inspect` return. `ExportResult.to_dict` is also the stored report."""
 
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from edgeopt.exporting.gate import Quality
-from edgeopt.graph.graph import Tensor
-from edgeopt.graph.grids import PortScale
-from edgeopt.graph.maps import Shape
-from edgeopt.passes.folding import Fate
-
-REPORT_VERSION = 1
+from edgeopt.graph import PortScale, Shape, Tensor
+from edgeopt.graph.listing import Layer
+from edgeopt.passes.fold_affine import FoldResult
+from edgeopt.quantization.gate import Quality
+from edgeopt.serialisation import Record
 
 
 @dataclass(frozen=True)
@@ -68,12 +66,13 @@ class ExportedFile:
 
 
 @dataclass(frozen=True)
-class ExportResult:
+class ExportResult(Record):
     """`source` and its hash are None for a model in memory; `skipped` maps formats to reasons.
 
     `held_out` counts the `samples` that the model was not trained on, where that is known.
     """
 
+    format_version = 1
     source: Path | None
     source_sha256: str | None
     model_sha256: str | None
@@ -82,7 +81,7 @@ class ExportResult:
     inputs: list[Port]
     outputs: list[Port]
     names: dict[str, Any] | None  # the features, target and classes of a model that we trained
-    layers: list[Fate]
+    layers: list[FoldResult]
     carried: list[str]
     samples: int
     held_out: int | None
@@ -102,12 +101,8 @@ class ExportResult:
         files = [replace(moved(f), companions=[*map(moved, f.companions)]) for f in self.files]
         return replace(self, files=files, report=folder / self.report.name)
 
-    def to_dict(self) -> dict[str, Any]:
-        def plain(fields: list[tuple[str, Any]]) -> dict[str, Any]:
-            return {key: str(v) if isinstance(v, Path) else v for key, v in fields}
-
-        versions = {"format_version": REPORT_VERSION, "edgeopt": version("edgeopt")}
-        return versions | asdict(self, dict_factory=plain)
+    def _json_fields(self) -> dict[str, Any]:
+        return {"edgeopt": version("edgeopt"), **vars(self)}
 
 
 @dataclass(frozen=True)
@@ -115,6 +110,17 @@ class FuseResult:
     """`model` is of the source's kind: a Keras model or an ONNX `ModelProto`."""
 
     model: Any
-    layers: list[Fate]
+    layers: list[FoldResult]
     max_error: float
     verified: bool
+
+
+@dataclass(frozen=True)
+class Inspection(Record):
+    """`multiply_adds` leaves out the layers for which it is not known. TFLite has no `folds`."""
+
+    layers: list[Layer]
+    parameters: int
+    multiply_adds: int
+    folds: list[FoldResult] | None
+    carried: list[str]

@@ -1,32 +1,106 @@
-"""Compares a written file, run by its real runtime, with the source run by its own framework."""
+"""Compares a written file, run by its real runtime, with the source run by its own framework.
 
-from dataclasses import replace
-from functools import cached_property
+An output may stray by 1e-4 of its channel's variation across inputs, plus rounding.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from edgeopt.errors import EdgeoptError, VerificationError
-from edgeopt.exporting.samples import choose_samples, run_all
-from edgeopt.exporting.tolerance import Expectation
-from edgeopt.formats.source import Run, Source
-from edgeopt.graph.graph import Graph, Names, Node
+from edgeopt.exporting.samples import choose_samples
+from edgeopt.formats.source import Source
+from edgeopt.graph import Graph, Names, Node
 from edgeopt.graph.ops import Activation, Opaque, Softmax
-from edgeopt.runtimes.base import Runner
+from edgeopt.quantization.gate import Quality
+from edgeopt.runtimes.base import Run, Runner
+from edgeopt.runtimes.batching import run_all
 
-_EXPONENTIAL = ("elu", "selu", "tanh", "sigmoid", "swish", "hard_sigmoid", "hard_swish")
+SHARE_OF_VARIATION = 1e-4
+# Two float32 kernels for one function differ by a few units in the last place.
+_ROUNDING_STEPS = 8
+# Two float32 runs each err by about the source's measured error, which few samples understate.
+_NOISE_FACTOR = 4
+_ENOUGH_DRAWS = 32
+# Below this, a wrong layer could hide in the rounding.
+_SIGNAL_OVER_NOISE = 100
 
 
-class Agreement(NamedTuple):
-    """`allowance_used` is the worst error as a share of what its channel allows, so at most 1."""
+@dataclass(frozen=True)
+class Expectation:
+    """One output of the source, with what each element may differ by."""
+
+    values: np.ndarray
+    variation: np.ndarray
+    noise: np.ndarray
+
+    @classmethod
+    def of(
+        cls, values: np.ndarray, *, squashed: bool, precise: np.ndarray | None = None
+    ) -> Expectation:
+        """`squashed` marks values from an exponential, which runtimes round relative to 1.
+
+        With `precise`, the float64 run, that is the truth and `values` shows the source's noise.
+        """
+        values = np.atleast_1d(values)
+        step = np.finfo(values.dtype).eps if values.dtype.kind == "f" else 0.0
+        truth = (values if precise is None else precise.reshape(values.shape)).astype(float)
+        noise = _ROUNDING_STEPS * step * (_per_channel(np.abs(truth)) + squashed)
+        if precise is not None:
+            noise = noise + _NOISE_FACTOR * _source_noise(values, truth)
+        return cls(truth, _per_channel(np.ptp(truth, axis=0, keepdims=True)), noise)
+
+    @property
+    def allowed(self) -> np.ndarray:
+        return SHARE_OF_VARIATION * self.variation + self.noise + np.finfo(np.float32).tiny
+
+    @property
+    def informative(self) -> bool:
+        """Whether the input moves the output enough for agreement to mean something."""
+        return bool((self.variation > _SIGNAL_OVER_NOISE * self.noise).any())
+
+    def compare(self, actual: np.ndarray) -> tuple[float, float]:
+        """The largest error, and the largest share of its allowance that an error takes."""
+        errors = np.abs(np.atleast_1d(actual) - self.values)
+        errors = np.nan_to_num(errors, nan=np.inf, posinf=np.inf)
+        return float(errors.max()), float((errors / self.allowed).max())
+
+
+def _source_noise(values: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """The source's own error in each channel. One with few draws of it borrows from others."""
+    errors = np.abs(values - truth)
+    noise = _per_channel(errors)
+    if errors.size < _ENOUGH_DRAWS * max(errors.shape[1:], default=1):
+        noise = np.maximum(noise, np.median(noise))
+    stuck = (values == np.median(values, axis=0)).mean(axis=0, keepdims=True) > 0.5
+    return np.where(stuck, errors.max(), noise)  # constant, or mostly clipped
+
+
+def _per_channel(sizes: np.ndarray) -> np.ndarray:
+    """The largest size in each element's channel. Any axis may hold them; the strictest counts."""
+    axes = range(sizes.ndim)
+    maxima = (sizes.max(tuple(a for a in axes if a != axis), keepdims=True) for axis in axes[1:])
+    return reduce(np.minimum, maxima, sizes.max(keepdims=True))
+
+
+class Verdict(NamedTuple):
+    """`allowance_used` is the worst error as a share of what is allowed, so at most 1."""
 
     max_error: float
     allowance_used: float
     unverified_outputs: list[str]
+    notes: Sequence[str] = ()
+    quality: Sequence[Quality] = ()  # this and the next are for int8 and fp16
+    float_ops: list[str] | None = None
 
 
 def _saturates(node: Node) -> bool:
-    return isinstance(node.op, Softmax) or node.op.kind in ("sigmoid", "tanh")
+    return (
+        node.op.row.squashing if isinstance(node.op, Activation) else isinstance(node.op, Softmax)
+    )
 
 
 class Verifier:
@@ -69,19 +143,14 @@ class Verifier:
         self._labels += [f"the values ahead of '{tap}'" for tap in self.taps]
         compared = [*graph.outputs.values(), *(graph[tap].input for tap in self.taps)]
         self._squashed = [
-            any(
-                isinstance(n.op, Activation) and n.op.function in _EXPONENTIAL
-                for n in graph.tail([t])
-            )
+            any(isinstance(n.op, Activation) and n.op.row.absolute_error for n in graph.tail([t]))
             or bool(t.producer and isinstance(t.producer.op, Opaque))
             for t in compared
         ]
         self.source_values = self._run_all(source.open(self.taps))
         for label, values in zip(self._labels, self.source_values, strict=True):
             if not values.size:
-                raise EdgeoptError(
-                    f"the source model gives no values in {label}; remove that output."
-                )
+                raise EdgeoptError(f"the source gives no values in {label}; remove that output.")
             if not np.isfinite(values).all():
                 advice = "give --data with real inputs" if self._seeded else "check it and the data"
                 raise EdgeoptError(
@@ -96,7 +165,7 @@ class Verifier:
         taps = dict(zip(self.taps, expected[len(graph.outputs) :], strict=True))
 
         def shows(names: list[str]) -> bool:
-            rectified = (taps[name] for name in names if graph[name].op.kind in ("relu", "relu6"))
+            rectified = (taps[name] for name in names if graph[name].op.rectifies)
             alive = all(each.values.max() > 0 for each in rectified)
             return alive and any(taps[name].informative for name in names)
 
@@ -106,9 +175,7 @@ class Verifier:
     def _unverified(self, expected: list[Expectation]) -> list[str]:
         names = self._still_outputs(expected)
         if names and not self._allow_unverified:
-            advice = (
-                "Give --data with real inputs" if self._seeded else "Check the model and --data"
-            )
+            advice = "Give --data with real inputs" if self._seeded else "Check the model and data"
             raise VerificationError(
                 f"nothing was written: output '{names[0]}' barely moves with the input, so a wrong "
                 f"file would agree too. {advice}, or add --allow-unverified to write it anyway."
@@ -130,7 +197,7 @@ class Verifier:
     def run(self, runner: Runner) -> list[np.ndarray]:
         return self._run_all(runner.run)
 
-    def check(self, what: str, actual: list[np.ndarray]) -> Agreement:
+    def check(self, what: str, actual: list[np.ndarray]) -> Verdict:
         """Raises `VerificationError` unless the outputs, and the taps after them, all agree."""
         outputs = len(self.source.graph.outputs)
         for label, ours, theirs in zip(self._labels, actual, self.source_values, strict=True):
@@ -148,7 +215,7 @@ class Verifier:
                     "--format, and please report this model."
                 )
         unverified = self._unverified(expected)
-        return Agreement(max(e for e, _ in errors[:outputs]), max(s for _, s in errors), unverified)
+        return Verdict(max(e for e, _ in errors[:outputs]), max(s for _, s in errors), unverified)
 
     def known_answers(self, runner: Runner) -> tuple[list[np.ndarray], list[np.ndarray]]:
         """The inputs and the source's outputs for them; and the error allowed in each output."""

@@ -1,57 +1,66 @@
-"""A model as read: its graph, and the original to check exports against."""
+"""A model as read: its graph, the original to check exports against, and the limits on both.
 
+No model for a small device reaches these sizes, and they cost a bad file nothing to declare.
+"""
+
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import numpy as np
 
-from edgeopt.errors import EdgeoptError, UsageError, brief, printable
-from edgeopt.graph.graph import Graph
-from edgeopt.graph.maps import Shape
+from edgeopt.errors import EdgeoptError, UsageError
+from edgeopt.graph import MOST_ELEMENTS, Graph, Shape
+from edgeopt.graph.ops import (
+    Activation,
+    Affine,
+    Conv,
+    ConvTranspose,
+    Linear,
+    Pad,
+    Pool,
+    Spatial,
+    Transpose,
+)
+from edgeopt.runtimes.base import Run
 
 # Sizes for inputs, by name. The key None stands for a model's only input.
 InputShapes = Mapping[str | None, Sequence[int]]
-Run = Callable[[list[np.ndarray]], list[np.ndarray]]
+MOST_BATCH_ELEMENTS = 1 << 30  # of one tensor, for a fixed batch
+MOST_NODES = 1_000_000  # once nested models and functions are unfolded
+# The formats' own limit: both are addressed with signed 32-bit offsets.
+_MOST_PARAMETERS = 2**31 // 4
 
 
 class Source(ABC):
     graph: Graph
 
-    def can_tap(self, node: str) -> bool:
-        return True
+    @abstractmethod
+    def can_tap(self, node: str) -> bool: ...
 
     @abstractmethod
     def open(self, taps: Sequence[str], *, precise: bool = False) -> Run:
         """Runs the original in its own framework: its outputs, and then an array for each tap.
 
-        A tap names a softmax, sigmoid or tanh node of `graph` and stands for that node's input.
+        A tap names a node of `graph` and stands for that node's input.
         `precise` computes in float64.
         """
 
 
 @contextmanager
-def explained(label: object) -> Iterator[None]:
-    """Whatever a model makes a reader or its libraries raise leaves as one printable line."""
+def judged_by(framework: Callable[[], object]) -> Iterator[None]:
+    """Around a reader, which assumes a model that its own framework accepts.
+
+    If the reader trips, the framework's refusal is the user's answer. Without one, the bug is ours.
+    """
     try:
-        try:
-            yield
-        except EdgeoptError:
-            raise
-        except Exception as error:
-            raise EdgeoptError(
-                f"{label} cannot be read ({brief(_first_cause(error))}); save or export it again."
-            ) from error
-    except EdgeoptError as error:
-        error.args = (printable(str(error)),)
+        yield
+    except EdgeoptError:
         raise
-
-
-def _first_cause(error: BaseException) -> BaseException:
-    """Keras wraps an error once for each model around it, in paragraphs of general advice."""
-    while "could not be deserialized" in str(error) and error.__context__:
-        error = error.__context__
-    return error
+    except Exception:
+        framework()
+        raise
 
 
 def fixed_shapes(declared: dict[str, Shape], given: InputShapes | None) -> dict[str, Shape]:
@@ -70,3 +79,68 @@ def fixed_shapes(declared: dict[str, Shape], given: InputShapes | None) -> dict[
             raise UsageError(f"--input-shape does not fit input '{name}', which takes {shown}.")
         shapes[name] = (batch, *wanted)
     return shapes
+
+
+class BadModelError(EdgeoptError):
+    """A model that should not even be run, unlike one that only cannot be exported."""
+
+
+def refuse_if_huge(what: str, shape: Shape, *, batched: bool = True) -> None:
+    """A free size counts as 1."""
+    sizes = [max(size or 1, 1) for size in shape]
+    if math.prod(sizes[batched:]) > MOST_ELEMENTS or math.prod(sizes) > MOST_BATCH_ELEMENTS:
+        shown = "x".join(str(size or "?") for size in shape)
+        raise BadModelError(
+            f"{what} is {shown}, too large to run and verify; "
+            "use smaller sizes, or copy the file again if it is damaged."
+        )
+
+
+def refuse_huge_tensors(graph: Graph) -> None:
+    """Free sizes are followed from 1, so that padding and upsampling cannot hide behind them."""
+    least = {tensor: tensor.shape for tensor in graph.inputs.values()}
+    for name, tensor in graph.inputs.items():
+        refuse_if_huge(f"input '{name}'", tensor.shape)
+    for node in graph:
+        least |= {tensor: tensor.shape for tensor in node.outputs}
+        if isinstance(node.op, Activation | Affine | Pad | Spatial | Transpose):
+            least[node.output] = node.op.shape(tuple(max(n or 1, 1) for n in least[node.input]))
+        if isinstance(node.op, Conv | ConvTranspose | Pool):
+            # The formats store these in 32 bits, and they need not show in any shape.
+            steps = (*node.op.window.strides, *node.op.window.dilations)
+            refuse_if_huge(f"a step of {node}", (max(steps),), batched=False)
+        for tensor in node.outputs:
+            refuse_if_huge(f"the output of {node}", least[tensor])
+
+
+def not_finite(what: str) -> BadModelError:
+    return BadModelError(
+        f"{what} holds NaN or infinite weights, so its training diverged; "
+        "use an earlier checkpoint."
+    )
+
+
+def bad_variance(what: str) -> BadModelError:
+    return BadModelError(
+        f"{what} has a variance that is not positive, even with epsilon, which gives NaN; "
+        "use an earlier checkpoint."
+    )
+
+
+def check_graph(graph: Graph) -> None:
+    if sum(node.op.parameters for node in graph) > _MOST_PARAMETERS:
+        raise EdgeoptError(
+            "the model's weights pass 2 GB, the most that one exported file holds; "
+            "export it in parts."
+        )
+    refuse_huge_tensors(graph)
+    for node in graph:
+        arrays = []
+        if isinstance(node.op, Linear):
+            arrays = [node.op.weights.source, node.op.weights.bias]
+        elif isinstance(node.op, Affine):
+            arrays = [node.op.scale, node.op.shift]
+        if not all(np.isfinite(array).all() for array in arrays):
+            raise not_finite(str(node))
+        if any(size is not None and size < 1 for size in node.output.shape) and not graph.carried():
+            raise EdgeoptError(f"the input is too small for {node}; give a larger --input-shape.")

@@ -3,11 +3,13 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, field
-from typing import Any
+from typing import ClassVar
 
-from edgeopt.graph.grids import Grid
-from edgeopt.graph.maps import Shape
+from edgeopt.graph.affine import Shape
 from edgeopt.graph.ops import Cast, Linear, Op, Opaque, Requantize, Site
+from edgeopt.graph.quant_params import QuantParams
+
+MOST_ELEMENTS = 1 << 28  # of one tensor, for one sample
 
 
 class Names:
@@ -29,7 +31,7 @@ class Names:
 class Tensor:
     shape: Shape
     dtype: str = "float32"
-    grid: Grid | None = None  # set where int8 values, or uint8 ones 128 higher, stand for reals
+    quant: QuantParams | None = None  # set for int8 values, or uint8 ones 128 higher
     producer: Node | None = field(default=None, repr=False)
     readers: list[Node] = field(default_factory=list, repr=False)
 
@@ -65,16 +67,19 @@ class Node:
 Rule = Callable[["Graph", Node, list[Tensor]], Tensor | None]
 
 
+class Origin:
+    """What a reader keeps for the writer of its own format. Passes ignore it."""
+
+    format: ClassVar[str]
+
+
 class Graph:
-    """Nodes stay in the order they were added, which is an order they can run in.
+    """Nodes stay in the order they were added, which is an order they can run in."""
 
-    `origin` holds what passes ignore and a writer may use, such as a source format's own details.
-    """
-
-    def __init__(self, origin: dict[str, Any] | None = None) -> None:
+    def __init__(self, origin: Origin | None = None) -> None:
         self.inputs: dict[str, Tensor] = {}
         self.outputs: dict[str, Tensor] = {}
-        self.origin = origin or {}
+        self.origin = origin
         self._nodes: dict[str, Node] = {}
         self._names = Names()
 
@@ -85,17 +90,20 @@ class Graph:
         return self._nodes[name]
 
     def add_input(
-        self, name: str, shape: Shape, dtype: str = "float32", grid: Grid | None = None
+        self, name: str, shape: Shape, dtype: str = "float32", quant: QuantParams | None = None
     ) -> Tensor:
-        self.inputs[name] = Tensor(shape, "int8" if grid and dtype != "uint8" else dtype, grid)
+        self.inputs[name] = Tensor(shape, "int8" if quant and dtype != "uint8" else dtype, quant)
         return self.inputs[name]
 
-    def add(self, name: str, op: Op, *inputs: Tensor, grid: Grid | None = None) -> Tensor:
-        """The output has the first input's type and grid, unless the operator or `grid` says."""
-        dtype, grid = op.dtype if isinstance(op, Cast) else inputs[0].dtype, grid or inputs[0].grid
+    def add(self, name: str, op: Op, *inputs: Tensor, quant: QuantParams | None = None) -> Tensor:
+        """The output is typed and quantized as the first input, unless `op` or `quant` says."""
+        dtype, quant = (
+            op.dtype if isinstance(op, Cast) else inputs[0].dtype,
+            quant or inputs[0].quant,
+        )
         if isinstance(op, Requantize):
-            dtype, grid = op.dtype if op.grid else "float32", op.grid
-        output = Tensor(op.shape(*(tensor.shape for tensor in inputs)), dtype, grid)
+            dtype, quant = op.dtype if op.quant else "float32", op.quant
+        output = Tensor(op.shape(*(tensor.shape for tensor in inputs)), dtype, quant)
         return self.add_node(name, op, inputs, [output]).output
 
     def add_node(self, name: str, op: Op, inputs: Sequence[Tensor], outputs: list[Tensor]) -> Node:
@@ -108,8 +116,11 @@ class Graph:
         return node
 
     def copy_node(self, node: Node, inputs: Sequence[Tensor]) -> list[Tensor]:
-        outputs = [Tensor(tensor.shape, tensor.dtype, tensor.grid) for tensor in node.outputs]
+        outputs = [Tensor(tensor.shape, tensor.dtype, tensor.quant) for tensor in node.outputs]
         return self.add_node(node.name, node.op, inputs, outputs).outputs
+
+    def tensors(self) -> list[Tensor]:
+        return [*self.inputs.values(), *(tensor for node in self for tensor in node.outputs)]
 
     def is_output(self, tensor: Tensor) -> bool:
         return tensor in self.outputs.values()
@@ -158,7 +169,7 @@ class Graph:
         """A graph with only the same inputs, and the new tensor for each old one."""
         graph = Graph(self.origin)
         inputs = self.inputs.items()
-        return graph, {t: graph.add_input(name, t.shape, t.dtype, t.grid) for name, t in inputs}
+        return graph, {t: graph.add_input(name, t.shape, t.dtype, t.quant) for name, t in inputs}
 
     def rewritten(self, rule: Rule = lambda *_: None) -> Graph:
         """A new graph, made by `rule` from each node that an output depends on."""
@@ -177,8 +188,8 @@ class Graph:
         def chain(graph: Graph, node: Node, inputs: list[Tensor]) -> Tensor | None:
             result = None
             for suffix, op in steps(node):
-                grid = node.output.grid if isinstance(op, Linear) else None
-                result = graph.add(node.name + suffix, op, result or inputs[0], grid=grid)
+                quant = node.output.quant if isinstance(op, Linear) else None
+                result = graph.add(node.name + suffix, op, result or inputs[0], quant=quant)
             return result
 
         return self.rewritten(chain)

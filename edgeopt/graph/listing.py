@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from edgeopt.graph.affine import Shape
 from edgeopt.graph.graph import Graph, Node
-from edgeopt.graph.maps import Shape
-from edgeopt.graph.ops.base import Spatial
+from edgeopt.graph.ops import Spatial
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from edgeopt.graph.maps import Shape
+from edgeopt.graph.affine import Shape
 
 Pads = tuple[tuple[int, int], ...]
 

@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator
 
-from rich import box
 from rich.console import Group, RenderableType
-from rich.table import Column, Table
 from rich.text import Text
 
 from edgeopt.errors import printable
+from edgeopt.report.tables import closing_lines, facts, line, table
 from edgeopt.training.diagnosis.results import Diagnosis, LayerHealth
 
 _MOST_ROWS = 24
@@ -18,49 +17,31 @@ def verdict_words(kind: str) -> str:
 
 
 def diagnosis_view(result: Diagnosis) -> RenderableType:
-    facts = Table.grid(Column(style="bold"), Column(overflow="fold"), padding=(0, 2))
-    for label, fact in _facts(result):
-        facts.add_row(label, Text(printable(fact)))
     rows = f"rows of {result.data}" if result.data else "seeded inputs"
-    parts: list[RenderableType] = [
-        Text(printable(f"{result.model}, on {result.samples} {rows}"), "bold")
-    ]
-    parts += [_layers(result.layers), Text(), facts, Text()]
+    heading = line(f"{result.model}, on {result.samples} {rows}", "bold")
+    parts = [heading, _layers(result.layers), Text(), facts(_facts(result)), Text()]
     for finding in result.findings:
         verdict = (f"{verdict_words(finding.kind)}. ", "bold red")
         parts.append(Text.assemble(verdict, printable(finding.evidence)))
         parts.append(Text.assemble(("What to change: ", "bold"), printable(finding.advice), "\n"))
     if result.healthy:
         parts.append(Text.assemble(("Healthy. ", "bold green"), "No measurement shows a fault.\n"))
-    parts += [Text(f"Note: {printable(note)}", "yellow") for note in result.notes]
-    if result.files:
-        parts.append(Text(printable(f"Wrote {', '.join(map(str, result.files))}")))
-    return Group(*parts)
+    return Group(*parts, *closing_lines(result.notes, result.files))
 
 
-def _layers(layers: list[LayerHealth]) -> Table:
-    numbers = ("Units", "Mean", "Deviation", "Gradient", "Dead", "Saturated")
-    step = -(-len(layers) // _MOST_ROWS) or 1
-    table = Table(
-        Column("Layer", overflow="fold"),
-        Column("Activation", overflow="fold"),
-        *(Column(header, justify="right", no_wrap=True) for header in numbers),
-        caption=f"One layer in {step}; the chart and the JSON have all." if step > 1 else None,
-        box=box.SIMPLE_HEAD,
-        show_edge=False,
-        padding=(0, 1, 0, 0),
-        pad_edge=False,
-    )
+def _layers(layers: list[LayerHealth]) -> RenderableType:
+    numbers = (">Units", ">Mean", ">Deviation", ">Gradient", ">Dead", ">Saturated")
+    step, rows = -(-len(layers) // _MOST_ROWS) or 1, []
     for layer in layers[:-1:step] + layers[-1:]:
-        sizes = layer.mean, layer.deviation, layer.gradient_norm
-        table.add_row(
-            Text(printable(layer.name)),
-            Text(printable(layer.activation or "")),
-            str(layer.units),
-            *("" if size is None else f"{size:.3g}" for size in sizes),
-            *("" if share is None else f"{share:.0%}" for share in (layer.dead, layer.saturated)),
+        sizes, shares = (
+            (layer.mean, layer.deviation, layer.gradient_norm),
+            (layer.dead, layer.saturated),
         )
-    return table
+        rows.append([layer.name, layer.activation or "", str(layer.units)])
+        rows[-1] += ["" if size is None else f"{size:.3g}" for size in sizes]
+        rows[-1] += ["" if share is None else f"{share:.0%}" for share in shares]
+    caption = f"One layer in {step}; the chart and the JSON have all." if step > 1 else None
+    return table(["Layer", "Activation", *numbers], rows, caption=caption)
 
 
 def _facts(result: Diagnosis) -> Iterator[tuple[str, str]]:
@@ -73,10 +54,8 @@ def _facts(result: Diagnosis) -> Iterator[tuple[str, str]]:
     if (jacobian := result.jacobian) and jacobian.rank:
         values = jacobian.singular_values
         span = f"singular values from {values[jacobian.rank - 1]:.3g} to {values[0]:.3g}"
-        yield (
-            "Jacobian",
-            f"{span}, a spread of {jacobian.spread:.3g}; rank {jacobian.rank} of {len(values)}",
-        )
+        rank = f"rank {jacobian.rank} of {len(values)}"
+        yield "Jacobian", f"{span}, a spread of {jacobian.spread:.3g}; {rank}"
     elif jacobian:
         yield "Jacobian", "zero: the output ignores the input"
     if hessian := result.hessian:

@@ -1,28 +1,119 @@
-"""What `study` prints."""
+"""A study in words: what `study` prints, and the wording that its page and its reason share."""
 
-from rich import box
 from rich.console import Group, RenderableType
-from rich.table import Column, Table
+from rich.table import Table
 from rich.text import Text
 
 from edgeopt.errors import printable
-from edgeopt.report import study_words as words
-from edgeopt.studying.results import StudyResult
+from edgeopt.report.bench_tables import ACTIVATION_NAMES, figure
+from edgeopt.report.tables import closing_lines, table
+from edgeopt.studying.choice import Choice
+from edgeopt.studying.results import Budget, Cost, Entry, Shipment, StudyResult
 
+FORMAT_NAMES = {"c": "C", "tflite": "TFLite", "onnx": "ONNX"}
+METRIC_NAMES = {"accuracy": "Accuracy", "rmse": "RMSE"}
+BN_NAMES = {"none": "no BN", "before": "BN before", "after": "BN after"}
 _STYLES = {"chosen": "bold green", "nearest": "bold yellow", "over budget": "dim"}
+
+
+def activation_name(activation: str) -> str:
+    return {**ACTIVATION_NAMES, "prelu": "PReLU", "rrelu": "RReLU"}.get(activation, activation)
+
+
+def title_of(entry: Entry) -> str:
+    return f"{entry.hidden} {activation_name(entry.activation)}, {BN_NAMES[entry.bn]}"
+
+
+def significant(value: float) -> str:
+    """Three digits even below 1, where a small C model's microseconds are."""
+    return figure(value) if value >= 1 else f"{value:#.3g}"
+
+
+def score_words(score: float, metric: str) -> str:
+    return f"{score:.1%}" if metric == "accuracy" else significant(score)
+
+
+def deviation_words(entry: Entry, metric: str) -> str:
+    if metric == "accuracy":
+        return f"±{100 * entry.deviation:.1f}"
+    return f"±{entry.deviation:,.{len(significant(entry.score).partition('.')[2])}f}"
+
+
+def kilobytes(size: int | None) -> str:
+    return "" if size is None else figure(size / 1000)
+
+
+def amounts(of: Budget | Cost, budget: Budget) -> str:
+    """Those of a budget's or a cost's three figures that `budget` limits."""
+    words = (
+        budget.latency_us and f"{significant(of.latency_us or 0)} µs",
+        budget.flash_bytes and f"{of.flash_bytes:,} bytes of flash",
+        budget.ram_bytes and f"{of.ram_bytes:,} bytes of RAM",
+    )
+    return " and ".join(each for each in words if isinstance(each, str))
+
+
+def standing(entry: Entry, result: StudyResult) -> str:
+    if entry.failure:
+        return "failed"
+    if entry == result.recommended:
+        return "chosen"
+    if not entry.within_budget:
+        return "nearest" if entry == result.nearest else "over budget"
+    if entry.p_value is None:
+        return "best score"
+    return "as good" if entry.tied else "worse"
+
+
+def reason_for(choice: Choice, metric: str, budget: Budget, format: str) -> str:
+    def scored(entry: Entry) -> str:
+        score = score_words(entry.score, metric)
+        score = f"{score} accuracy" if metric == "accuracy" else f"an RMSE of {score}"
+        return f"{score} at {significant(entry.latency_us)} µs"
+
+    limits, winner, leader = amounts(budget, budget), choice.recommended, choice.leader
+    if not (winner and leader):
+        assert choice.nearest and choice.nearest.cost
+        return (
+            f"No candidate fits {limits} as {FORMAT_NAMES[format]}. The nearest is "
+            f"{title_of(choice.nearest)}, which takes {amounts(choice.nearest.cost, budget)}; "
+            "raise the budget, or try smaller layers with --hidden."
+        )
+    opening = f"It has {scored(winner)} as {FORMAT_NAMES[format]}"
+    within = f" within {limits}" if limits else ""
+    if winner is leader:
+        return f"{opening}: the best score{within}, and none that is as good is clearly faster."
+    return (
+        f"{opening}. The best score{within} is that of {title_of(leader)}, {scored(leader)}, but "
+        f"the folds cannot tell the two apart (p = {winner.p_value:.2f}), so the faster is chosen."
+    )
+
+
+def retrained_words(shipment: Shipment, metric: str) -> str:
+    scores = {"validation": shipment.validation_score, "test": shipment.test_score}
+    words = (
+        f"{score_words(s, metric)} on the {k} rows" for k, s in scores.items() if s is not None
+    )
+    return f"Trained again, its {'RMSE' if metric == 'rmse' else metric} is {' and '.join(words)}."
+
+
+def size_words(format: str) -> str:
+    if format == "c":
+        return "Flash is the C file's constants, without its code; RAM is its working memory."
+    return "Flash is the file's size, without the runtime."
 
 
 def study_view(result: StudyResult) -> RenderableType:
     heading = (
         f"{len(result.candidates)} candidates on {printable(result.data)}: {result.folds} folds of "
-        f"{result.rows:,} rows, fused and timed as {words.FORMAT_NAMES[result.format]}"
+        f"{result.rows:,} rows, fused and timed as {FORMAT_NAMES[result.format]}"
     )
     return Group(
         Text(f"\n{heading}", "bold"),
         _candidates(result),
-        Text(f"\n* on the Pareto front. {words.size_words(result.format)}", "dim"),
+        Text(f"\n* on the Pareto front. {size_words(result.format)}", "dim"),
         Text(f"{result.conditions}.", "dim"),
-        *(Text(f"Note: {printable(note)}", "yellow") for note in result.notes),
+        *closing_lines(result.notes),
         _conclusion(result),
     )
 
@@ -30,35 +121,28 @@ def study_view(result: StudyResult) -> RenderableType:
 def _conclusion(result: StudyResult) -> RenderableType:
     lines = [Text()]
     if result.recommended:
-        lines.append(Text(f"Recommended: {words.title_of(result.recommended)}", "bold green"))
+        lines.append(Text(f"Recommended: {title_of(result.recommended)}", "bold green"))
     lines.append(Text(result.reason, "" if result.recommended else "bold yellow"))
     if shipment := result.shipment:
-        files = ", ".join(map(str, (shipment.model, shipment.recipe, *shipment.exports)))
-        lines += [Text(words.retrained_words(shipment, result.metric))]
-        lines += [Text(printable(f"Wrote {files}"))]
+        lines.append(Text(retrained_words(shipment, result.metric)))
+        lines += closing_lines([], [shipment.model, shipment.recipe, *shipment.exports])
     return Group(*lines, Text(printable(f"Wrote the report: {result.page}"), "bold"))
 
 
 def _candidates(result: StudyResult) -> Table:
-    numbers = (words.METRIC_NAMES[result.metric], "", "µs", "Flash\nkB", "RAM\nkB")
-    table = Table(
-        Column("Candidate", overflow="fold"),
-        *(Column(header, justify="right", no_wrap=True) for header in numbers),
-        Column("Standing", no_wrap=True),
-        box=box.SIMPLE_HEAD,
-        show_edge=False,
-        padding=0,
-    )
+    numbers = (METRIC_NAMES[result.metric], "", "µs", "Flash\nkB", "RAM\nkB")
+    headers = ["Candidate", *(f">{header}" for header in numbers), "<Standing"]
+    rows = table(headers, padding=0)
     for entry in result.candidates:
-        standing, cells = words.standing(entry, result), [""] * len(numbers)
+        place, cells = standing(entry, result), [""] * len(numbers)
         if cost := entry.cost:
             cells = [
-                words.score_words(entry.score, result.metric),
-                words.deviation_words(entry, result.metric),
-                f" {words.significant(cost.latency_us)}",
-                f" {words.kilobytes(cost.flash_bytes)}",
-                f" {words.kilobytes(cost.ram_bytes) or '?'}",
+                score_words(entry.score, result.metric),
+                deviation_words(entry, result.metric),
+                f" {significant(cost.latency_us)}",
+                f" {kilobytes(cost.flash_bytes)}",
+                f" {kilobytes(cost.ram_bytes) or '?'}",
             ]
-        name = words.title_of(entry) + " *" * entry.pareto
-        table.add_row(name, *cells, standing, style=_STYLES.get(standing))
-    return table
+        name = title_of(entry) + (" *" if entry.pareto else "")
+        rows.add_row(name, *cells, place, style=_STYLES.get(place))
+    return rows

@@ -1,21 +1,25 @@
-"""What every runtime offers: named inputs and outputs, and a call that takes any batch."""
+"""What every runtime offers: a call that takes any batch, a timer, and the ops that really run."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import cycle, islice
+from time import perf_counter, sleep
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from edgeopt.errors import EdgeoptError
-from edgeopt.runtimes.ops import Executed
-from edgeopt.runtimes.timer import PythonTimer, Timer
 
 Feed = Sequence[np.ndarray]  # the arrays of one call, in the order of the inputs
+Run = Callable[[list[np.ndarray]], list[np.ndarray]]
 
 # Large enough for deep convolutional networks, and divisible by any usual stride.
 FREE_DIMENSION = 128
+ARITHMETIC = {"add", "sub", "mul", "div"}
+# A constant added straight after one of these is the layer's own bias.
+_LINEAR = {"matmul", "fusedmatmul", "batch_matmul", "conv", "convtranspose", "transpose_conv"}
 
 
 class Spec(NamedTuple):
@@ -111,3 +115,77 @@ def _fitted(values: Any, spec: Spec) -> np.ndarray:
     if not len(array):
         raise EdgeoptError(f"input '{spec.name}' was given no samples.")
     return array
+
+
+class Timer(ABC):
+    """Calls one loaded model, each time on the next of its inputs."""
+
+    @abstractmethod
+    def loops(self, loops: int, calls: int) -> list[float]:
+        """The seconds of each of `loops` loops of `calls` calls, with no clock read inside one."""
+
+    def loop(self, calls: int) -> float:
+        return self.loops(1, calls)[0]
+
+    def singles(self, calls: int) -> list[float]:
+        return self.loops(calls, 1)
+
+    def pause(self, seconds: float) -> None:
+        sleep(seconds)
+
+
+class PythonTimer(Timer):
+    """Times `call(feed)` from a Python loop."""
+
+    def __init__(self, call: Callable[[Any], object], feeds: Sequence[Any]) -> None:
+        self._call = call
+        self._feeds = cycle(feeds)
+
+    def loops(self, loops: int, calls: int) -> list[float]:
+        call, seconds = self._call, []
+        for feeds in [list(islice(self._feeds, calls)) for _ in range(loops)]:
+            start = perf_counter()
+            for feed in feeds:
+                call(feed)
+            seconds.append(perf_counter() - start)
+        return seconds
+
+
+class FileOp(NamedTuple):
+    kind: str
+    inputs: Sequence[Any]
+    outputs: Sequence[Any]
+
+
+class Executed(NamedTuple):
+    """What runs after the runtime's own optimiser has seen the file."""
+
+    ops: list[str]
+    bn_ops_in_file: int
+    bn_ops_run: int
+    marked_unfused: bool
+    partitions: int | None = None  # pieces handed to XNNPACK; None without delegates
+    outside_delegate: list[str] | None = None
+
+
+def count_bn_ops(ops: Iterable[FileOp], constant_sizes: Mapping[Any, int]) -> int:
+    """BatchNormalization, and arithmetic with one constant for each channel.
+
+    Arithmetic with a single number is not counted: activations such as SELU are made of it.
+    """
+    constants = dict(constant_sizes)
+    from_linear: set[Any] = set()
+    count = 0
+    for op in ops:
+        kind = op.kind.lower()
+        sizes = [constants[name] for name in op.inputs if name in constants]
+        if len(sizes) == len(op.inputs):  # weights being dequantized or reshaped, not a layer
+            constants.update(dict.fromkeys(op.outputs, max(sizes, default=1)))
+        elif kind in _LINEAR:
+            from_linear.update(op.outputs)
+        elif kind == "batchnormalization":
+            count += 1
+        elif kind in ARITHMETIC and sizes and sizes[0] > 1:
+            is_bias = kind == "add" and not from_linear.isdisjoint(op.inputs)
+            count += not is_bias
+    return count

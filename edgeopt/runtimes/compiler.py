@@ -1,21 +1,31 @@
-"""Finds a C compiler, and builds generated models with it."""
+"""Finds a C compiler, for this computer or for another machine, and runs it."""
 
+import os
 import platform
 import re
+import shlex
 import shutil
 import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
 from functools import cache
+from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from edgeopt.errors import EdgeoptError, UnsupportedError
-from edgeopt.runtimes.variables import words_in
+from edgeopt.errors import EdgeoptError, UnsupportedError, explained
 
 NATIVE = "-mcpu=native" if platform.machine().lower() in ("aarch64", "arm64") else "-march=native"
 ZIG = (sys.executable, "-m", "ziglang", "cc")
+OLDEST_ARM = "arm1176jzf_s"  # a Raspberry Pi Zero's
+# The name in /proc/cpuinfo -> zig's.
+_X86_FEATURES = {
+    **{name: name for name in ("avx", "avx2", "fma", "avx512f", "avx512vl", "avx512bw")},
+    **{"sse4_2": "sse4_2", "popcnt": "popcnt", "bmi1": "bmi", "bmi2": "bmi2"},
+    **{"avx512dq": "avx512dq", "avx512_vnni": "avx512vnni", "avx_vnni": "avxvnni"},
+}
 
 
 def find_compiler() -> tuple[str, ...] | None:
@@ -54,13 +64,14 @@ def compiler() -> tuple[str, ...]:
     return command
 
 
+def run_program(command: Sequence[str | Path], **more: Any) -> subprocess.CompletedProcess[str]:
+    more.setdefault("input", "")
+    return subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace", **more)
+
+
 def run_compiler(command: Sequence[str | Path]) -> str:
-    try:
-        done = subprocess.run(
-            command, input="", capture_output=True, encoding="utf-8", errors="replace"
-        )
-    except OSError as error:
-        raise EdgeoptError(f"cannot start the C compiler {command[0]}: {error}") from error
+    with explained(f"cannot start the C compiler {command[0]}", "check $CC", OSError):
+        done = run_program(command)
     if done.returncode:
         lines = done.stderr.strip().splitlines() or [f"exit status {done.returncode}"]
         cause = next((line for line in lines if "error" in line), lines[-1])
@@ -92,3 +103,45 @@ def _library_flags(macros: dict[str, str]) -> list[str]:
     # Clang for Windows refuses -fPIC. GCC there does not align the stack for AVX (its bug 54412).
     gcc_for_x86 = "__x86_64__" in macros and "__clang__" not in macros
     return ["-shared", "-Wa,-muse-unaligned-vector-move"] if gcc_for_x86 else ["-shared"]
+
+
+class Platform(NamedTuple):
+    triple: str
+    cpu: str  # with no instruction set that the machine lacks
+    tuning: str  # the `export(target=...)` that suits it
+
+
+def platform_for(architecture: str, features: set[str]) -> Platform | None:
+    """`architecture` is as `uname -m` gives it, and `features` are those of /proc/cpuinfo."""
+    if architecture == "aarch64":
+        cpu = "generic+dotprod" if "asimddp" in features else "generic"
+        return Platform("aarch64-linux-musl", cpu, "neon")
+    if architecture.startswith(("armv6", "armv7", "armv8")):
+        cpu = "cortex_a8" if "neon" in features else OLDEST_ARM
+        if "asimd" in features or {"neon", "vfpv4", "idiva"} <= features:
+            cpu = "cortex_a7"
+        return Platform("arm-linux-musleabihf", cpu, "generic")
+    if architecture == "x86_64":
+        present = (zig for name, zig in _X86_FEATURES.items() if name in features)
+        cpu = "+".join(["x86_64", *present])
+        tuning = "avx512" if "avx512bw" in features else "avx2" if "avx2" in features else "generic"
+        return Platform("x86_64-linux-musl", cpu, tuning)
+    return None
+
+
+def why_no_cross_compiler() -> str | None:
+    return None if find_spec("ziglang") else "C is cross-compiled; run `pip install ziglang`"
+
+
+def compiler_version() -> str:
+    return f"zig {version('ziglang')}"
+
+
+def words_in(variable: str, default: str = "") -> list[str]:
+    """The variable's value, split as a shell would. On Windows, a backslash is part of a path."""
+    words = shlex.shlex(os.environ.get(variable, default), posix=True)
+    words.whitespace_split, words.commenters = True, ""
+    if sys.platform == "win32":
+        words.escape = ""
+    with explained(f"${variable} cannot be read", "check its quotes", ValueError):
+        return list(words)

@@ -2,19 +2,30 @@
 
 from __future__ import annotations
 
+import struct
 import sys
 from collections.abc import Sequence
 from importlib.util import find_spec
+from math import prod
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from edgeopt.errors import EdgeoptError, brief
-from edgeopt.runtimes import litert_ops
-from edgeopt.runtimes.base import Feed, Runner, Spec
-from edgeopt.runtimes.ops import Executed
-from edgeopt.runtimes.timer import PythonTimer, Timer
+from edgeopt.errors import explained
+from edgeopt.runtimes.base import (
+    Executed,
+    Feed,
+    FileOp,
+    PythonTimer,
+    Runner,
+    Spec,
+    Timer,
+    count_bn_ops,
+)
+
+_DESCRIPTION_FIELD = 3  # of the Model table in the TFLite schema
+
 
 try:
     from ai_edge_litert import __version__
@@ -44,7 +55,9 @@ class LiteRTRunner(Runner):
 
     def __init__(self, path: Path | bytes, threads: int = 1) -> None:
         self._source = path
-        try:
+        what = "the model" if isinstance(path, bytes) else path
+        way_out = "it may be truncated or damaged, or too new for this runtime"
+        with explained(f"{_RUNTIME} cannot load {what}", way_out, ValueError, RuntimeError):
             # On Windows, LiteRT locks a file that it opens, and opens only ASCII paths.
             if isinstance(path, bytes) or sys.platform == "win32":
                 self.interpreter = Interpreter(model_content=self._content(), num_threads=threads)
@@ -57,10 +70,6 @@ class LiteRTRunner(Runner):
             if not any(None in spec.shape[1:] for spec in self.inputs):
                 self.interpreter.allocate_tensors()
                 self._shapes = [tuple(details["shape"]) for details in inputs]
-        except (ValueError, RuntimeError) as error:
-            what = "the model" if isinstance(path, bytes) else path
-            doubt = "" if "builtin opcode" in str(error) else ", which may be truncated or damaged"
-            raise EdgeoptError(f"{_RUNTIME} cannot load {what}{doubt}: {brief(error)}") from error
         outputs = self.interpreter.get_output_details()
         self.outputs = [_spec(details) for details in outputs]
         self._input_indices = [details["index"] for details in inputs]
@@ -112,9 +121,62 @@ class LiteRTRunner(Runner):
             self._resize(self._shapes or [spec.default_shape() for spec in self.inputs])
         except RuntimeError:
             return None
-        return litert_ops.executed(self.interpreter, self._content())
+        return _executed(self.interpreter, self._content())
 
 
 def _spec(details: dict[str, Any]) -> Spec:
     shape = tuple(None if size < 0 else int(size) for size in details["shape_signature"])
     return Spec(details["name"], shape, np.dtype(details["dtype"]))
+
+
+def _executed(interpreter: Any, content: bytes) -> Executed:
+    # No public call lists ops. This one gives the file's, then one DELEGATE for each partition.
+    nodes = [
+        FileOp(node["op_name"], [int(i) for i in node["inputs"] if i >= 0], list(node["outputs"]))
+        for node in interpreter._get_ops_details()
+    ]
+    ops = [op for op in nodes if op.kind != "DELEGATE"]
+    partitions = [op for op in nodes if op.kind == "DELEGATE"]
+    delegated = {index for partition in partitions for index in _members(partition, ops)}
+    varying = {details["index"] for details in interpreter.get_input_details()}
+    varying.update(tensor for op in ops for tensor in op.outputs)
+    constant_sizes = {
+        details["index"]: prod(details["shape"].tolist())
+        for details in interpreter.get_tensor_details()
+        if details["index"] not in varying
+    }
+    bn_ops = count_bn_ops(ops, constant_sizes)
+    return Executed(
+        ops=[op.kind for op in ops],
+        bn_ops_in_file=bn_ops,
+        bn_ops_run=bn_ops,  # LiteRT hands ops to the delegate as they are
+        marked_unfused=b"unfused" in _description(content),
+        partitions=len(partitions),
+        outside_delegate=[op.kind for index, op in enumerate(ops) if index not in delegated],
+    )
+
+
+def _members(partition: FileOp, ops: list[FileOp]) -> set[int]:
+    """The ops between a partition's inputs and its outputs."""
+    members, needed = set(), set(partition.outputs)
+    for index, op in reversed(list(enumerate(ops))):
+        if needed.intersection(op.outputs):
+            members.add(index)
+            needed.update(set(op.inputs).difference(partition.inputs))
+    return members
+
+
+def _description(content: bytes) -> bytes:
+    """Read by offset, because tflite-runtime comes without the schema classes."""
+
+    def number(layout: str, at: int) -> int:
+        return struct.unpack_from(layout, content, at)[0]
+
+    table = number("<I", 0)
+    fields = table - number("<i", table)
+    slot = 4 + 2 * _DESCRIPTION_FIELD
+    offset = number("<H", fields + slot) if slot < number("<H", fields) else 0
+    if not offset:
+        return b""
+    text = table + offset + number("<I", table + offset)
+    return content[text + 4 : text + 4 + number("<I", text)]

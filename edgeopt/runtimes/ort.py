@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 import tempfile
 from collections.abc import Sequence
@@ -13,9 +14,16 @@ import numpy as np
 import onnxruntime
 
 from edgeopt.errors import EdgeoptError, brief
-from edgeopt.runtimes.base import Feed, Runner, Spec
-from edgeopt.runtimes.ops import Executed
-from edgeopt.runtimes.timer import PythonTimer, Timer
+from edgeopt.runtimes.base import (
+    Executed,
+    Feed,
+    FileOp,
+    PythonTimer,
+    Runner,
+    Spec,
+    Timer,
+    count_bn_ops,
+)
 
 _NUMPY_NAMES = {"float": "float32", "double": "float64", "string": "object"}
 # The load-time rewrites that fold BatchNorm, or its Mul and Add, into a neighbour.
@@ -63,12 +71,10 @@ class OrtRunner(Runner):
         return {"keep_bn": True} if self._marked_unfused() else {}
 
     def executed(self) -> Executed:
-        from edgeopt.runtimes import ort_ops
-
         with tempfile.TemporaryDirectory() as folder:
             optimised = Path(folder, "optimised.onnx")
             self.save_optimised(optimised)
-            return ort_ops.executed(self._model, optimised, self._marked_unfused())
+            return read_executed(self._model, optimised, self._marked_unfused())
 
     def save_optimised(self, path: Path) -> None:
         """The graph that really runs. Unlike `executed`, this does without the onnx package."""
@@ -115,3 +121,26 @@ def _spec(port: Any) -> Spec:
     element = port.type.removeprefix("tensor(").removesuffix(")")
     shape = tuple(size if isinstance(size, int) and size > 0 else None for size in port.shape)
     return Spec(port.name, shape, np.dtype(_NUMPY_NAMES.get(element, element)))
+
+
+def read_executed(source: Path | bytes, optimised: Path, marked_unfused: bool) -> Executed:
+    (_, in_file), (kinds, running) = _ops(source), _ops(optimised)
+    return Executed(kinds, in_file, running, marked_unfused)
+
+
+def _ops(model: Path | bytes) -> tuple[list[str], int]:
+    """Their types, and how many are BN."""
+    import onnx  # which a board lacks
+
+    graph = onnx.load_from_string(model if isinstance(model, bytes) else model.read_bytes()).graph
+    sizes, found = {tensor.name: math.prod(tensor.dims) for tensor in graph.initializer}, []
+    for node in graph.node:
+        if (kind := node.op_type) == "Constant":
+            value = node.attribute[0]
+            sizes[node.output[0]] = len(value.floats) or math.prod(value.t.dims)
+            continue
+        # In its blocked layout ONNX Runtime runs these as 1x1 convolutions: still ops of their own.
+        if kind == "Conv" and node.name.endswith(("_bn_nchwc", "_mul_nchwc")):
+            kind = "BatchNormalization"
+        found.append(FileOp(kind, [name for name in node.input if name], node.output))
+    return [node.op_type for node in graph.node], count_bn_ops(found, sizes)

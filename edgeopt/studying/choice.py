@@ -8,8 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtr  # Student's t distribution
 
-from edgeopt.studying.budget import Budget
-from edgeopt.studying.results import Entry
+from edgeopt.studying.results import Budget, Entry
 
 SIGNIFICANCE = 0.05
 # An erratic candidate passes any test of difference, so a tie also needs close means.

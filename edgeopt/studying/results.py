@@ -1,14 +1,57 @@
-"""What `study` returns. `StudyResult.to_dict` is also the stored study.json."""
+"""What a model costs and may cost, and what `study` returns and stores as study.json."""
 
-from dataclasses import asdict, dataclass, field
+import math
+import re
+from dataclasses import astuple, dataclass, field
+from numbers import Real
 from pathlib import Path
 from statistics import fmean, stdev
-from typing import Any
+from typing import Any, NamedTuple
 
 from edgeopt.benchmarking.statistics import Comparison
-from edgeopt.studying.budget import Budget, Cost
+from edgeopt.errors import UsageError
+from edgeopt.serialisation import Record, flattened
 
-FORMAT_VERSION = 1
+_UNITS = {"": 1, "k": 1000, "m": 1000**2, "ki": 1024, "mi": 1024**2}
+
+
+class Cost(NamedTuple):
+    """Of one fused file. Only C has a known RAM need; other formats' flash is the file's size."""
+
+    latency_us: float
+    flash_bytes: int
+    ram_bytes: int | None
+
+
+@dataclass(frozen=True)
+class Budget:
+    """The fields mirror those of `Cost`. None is no limit."""
+
+    latency_us: float | None = None
+    flash_bytes: int | None = None
+    ram_bytes: int | None = None
+
+    @classmethod
+    def of(cls, us: Any, flash: Any, ram: Any) -> Budget:
+        if us is not None and not (isinstance(us, Real) and 0 < float(us) < math.inf):
+            raise UsageError(f"--budget-us must be a number above 0, not {us!r}.")
+        limit = None if us is None else float(us)
+        return cls(limit, _bytes("--budget-flash", flash), _bytes("--budget-ram", ram))
+
+    def use(self, cost: Cost) -> float:
+        """The largest share of a limit that `cost` takes: above 1, it does not fit."""
+        pairs = zip(cost, astuple(self), strict=True)
+        return max((spent / limit for spent, limit in pairs if limit), default=0.0)
+
+
+def _bytes(option: str, value: Any) -> int | None:
+    if value is None:
+        return None
+    match = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) *([km]i?)?b?", str(value).strip().lower())
+    size = round(float(match[1]) * _UNITS[match[2] or ""]) if match else 0
+    if not size:
+        raise UsageError(f"{option} must be a size such as 65536, 64kB or 64KiB, not {value!r}.")
+    return size
 
 
 @dataclass(frozen=True)
@@ -47,12 +90,10 @@ class Entry:
         assert self.cost
         return self.cost.latency_us
 
-    def to_dict(self, metric: str) -> dict[str, Any]:
-        record = asdict(self)
-        cost, _ = record.pop("cost"), record.pop("fusing")
-        fusing = {f"fusing_{key}": getattr(self.fusing, key, None) for key in Comparison._fields}
-        costs = cost._asdict() if cost else dict.fromkeys(Cost._fields)
-        return {**record, metric: None if self.failure else self.score, **costs, **fusing}
+    def flat(self, metric: str) -> dict[str, Any]:
+        own = {key: value for key, value in vars(self).items() if key not in ("cost", "fusing")}
+        own[metric] = None if self.failure else self.score
+        return own | flattened(self.cost, Cost) | flattened(self.fusing, Comparison, "fusing_")
 
 
 @dataclass(frozen=True)
@@ -68,9 +109,10 @@ class Shipment:
 
 
 @dataclass(frozen=True)
-class StudyResult:
+class StudyResult(Record):
     """`recommended` is None if nothing fits the budget; `nearest` then misses it by least."""
 
+    format_version = 1
     data: str
     metric: str  # "accuracy" or "rmse"
     rows: int
@@ -92,14 +134,8 @@ class StudyResult:
     page: Path | None = None
     checksums: dict[str, str] = field(default_factory=dict)  # of the files written, by name
 
-    def to_dict(self) -> dict[str, Any]:
-        def plain(value: Any) -> Any:
-            if isinstance(value, Entry):
-                return value.to_dict(self.metric)
-            if isinstance(value, Budget | Shipment):
-                return {key: plain(each) for key, each in vars(value).items()}
-            if isinstance(value, list):
-                return [plain(each) for each in value]
-            return str(value) if isinstance(value, Path) else value
-
-        return {"format_version": FORMAT_VERSION} | {k: plain(v) for k, v in vars(self).items()}
+    def _json_fields(self) -> dict[str, Any]:
+        flat = {
+            k: v.flat(self.metric) if isinstance(v, Entry) else v for k, v in vars(self).items()
+        }
+        return flat | {"candidates": [entry.flat(self.metric) for entry in self.candidates]}

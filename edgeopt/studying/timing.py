@@ -1,28 +1,33 @@
-"""Exports the candidates and times them on the device."""
+"""Exports the candidates, times them on the device, and ships the recommended one."""
 
+import json
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import batched
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from edgeopt.benchmarking.devices.lookup import connected
+from edgeopt.benchmarking.devices import connected
 from edgeopt.benchmarking.measure import measure
-from edgeopt.benchmarking.results import BenchResult, Candidate, Timing
-from edgeopt.benchmarking.settings import Settings
+from edgeopt.benchmarking.results import BenchResult, Candidate, Settings, Timing
 from edgeopt.errors import EdgeoptError, UsageError, VerificationError
 from edgeopt.exporting.pipeline import export
 from edgeopt.exporting.results import ExportResult
+from edgeopt.outputs import seal
 from edgeopt.progress import progress_bar
 from edgeopt.runtimes.compiler import find_compiler
-from edgeopt.studying.budget import Budget, Cost
-from edgeopt.studying.candidates import name_of
-from edgeopt.training.recipe import Recipe
+from edgeopt.studying.results import Budget, Cost, Shipment
+from edgeopt.studying.trials import name_of
+from edgeopt.training.recipe import VERSION, Recipe
+from edgeopt.training.run import train_task
+from edgeopt.training.task import Task
 
 FORMATS = ("tflite", "onnx", "c")
 _PILOT_SECONDS = 3
+SHIPPED = tuple(
+    f"best.{suffix}" for suffix in ("keras", "toml", "tflite", "onnx", "c", "h", "report.json")
+)
 
 
 class Timed(NamedTuple):
@@ -51,21 +56,20 @@ def eligible_formats(asked: str | None, budget: Budget) -> list[str]:
 
 @dataclass(frozen=True, eq=False)
 class Rig:
-    """How every file of one study is exported and timed. `options` are those of `bench`."""
+    """How every file of one study is exported and timed."""
 
-    samples: np.ndarray
+    settings: Settings
     c_target: str
-    options: dict[str, Any]
     progress: bool
 
     def export(self, model: Any, folder: Path, formats: Sequence[str], **more: Any) -> ExportResult:
         if "c" in formats:  # times are for one sample, and so is the RAM
             more |= {"target": self.c_target, "max_batch": 1}
-        return export(model, folder, formats=formats, data=self.samples, **more)
+        return export(model, folder, formats=formats, data=self.settings.data, **more)
 
     def fastest_format(self, model: Any, formats: Sequence[str]) -> tuple[str, list[str]]:
         """For `model`, of those that the device runs; and notes on how that was settled."""
-        settings = replace(Settings(data=self.samples, **self.options), max_seconds=_PILOT_SECONDS)
+        settings = replace(self.settings, max_seconds=_PILOT_SECONDS)
         with (
             connected(settings) as device,
             tempfile.TemporaryDirectory(prefix="edgeopt-") as scratch,
@@ -108,15 +112,46 @@ class Rig:
                 for recipe, pair in exported.items()
                 for file, suffix in zip(pair, ("", "_unfused"), strict=True)
             ]
-            run = measure(
-                files, Settings(data=self.samples, progress=self.progress, **self.options)
-            )
-        timed, results = {}, iter(run.results)
-        for (recipe, (file, _)), fused, unfused in zip(
-            exported.items(), results, results, strict=True
-        ):
+            run = measure(files, replace(self.settings, progress=self.progress))
+        timed, pairs = {}, batched(run.results, 2, strict=True)
+        for (recipe, (file, _)), (fused, unfused) in zip(exported.items(), pairs, strict=True):
             memory = file.memory or {}
             flash = memory.get("flash_bytes", file.bytes)
             cost = Cost(fused.median_us, flash, memory.get("ram_bytes"))
             timed[recipe] = Timed(cost, fused, unfused)
         return Timings(timed, failures, run)
+
+
+def ship(
+    recipe: Recipe, task: Task, source: str | None, rig: Rig, scratch: Path, folder: Path
+) -> tuple[Shipment, list[str]]:
+    """Drafts in `scratch` the files that will be in `folder`. Also gives the training's notes.
+
+    `source` is the data's name or path.
+    """
+    model, recipe_name = SHIPPED[:2]
+    trained = train_task(recipe, task, output=scratch / model, progress=rig.progress)
+    (scratch / recipe_name).write_text(_as_toml(recipe, source), encoding="utf-8", errors="replace")
+    exported = rig.export(scratch / model, scratch, writable_formats()).moved_to(folder)
+    report = exported.report.name
+    checksums = {name: digest for name, digest in exported.checksums.items() if name != report}
+    seal(scratch / report, replace(exported, source=folder / model).to_dict(), checksums)
+    shipment = Shipment(
+        model=folder / model,
+        recipe=folder / recipe_name,
+        exports=[path for file in exported.files for path in file.paths],
+        report=exported.report,
+        validation_score=trained.validation_metric,
+        test_score=trained.test_metric,
+    )
+    return shipment, trained.notes
+
+
+def _as_toml(recipe: Recipe, source: str | None) -> str:
+    """These values are written alike in JSON and TOML, except that TOML also escapes DEL."""
+    settings = {"version": VERSION, "data": source, **recipe.settings()}
+    return "".join(
+        f"{key} = {json.dumps(value, ensure_ascii=False)}\n"
+        for key, value in settings.items()
+        if value not in (None, ())
+    ).replace("\x7f", "\\u007f")

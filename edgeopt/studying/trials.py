@@ -1,34 +1,65 @@
-"""Cross-validation. Each trial, one recipe on one fold, is stored as soon as it finishes."""
+"""The recipes that a study compares, and their cross-validation, stored trial by trial."""
 
-import json
 import math
 import tempfile
 import zipfile
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
+from dataclasses import replace
+from itertools import product
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
-from edgeopt.data.records import MALFORMED, list_of, typed
-from edgeopt.errors import UsageError
-from edgeopt.files import atomic, write_json
+import msgspec
+from msgspec import Meta
+
+from edgeopt.errors import EdgeoptError, UsageError
+from edgeopt.files import atomic, undamaged, write_json
 from edgeopt.progress import progress_bar
-from edgeopt.studying.candidates import name_of
+from edgeopt.serialisation import from_json, to_json
 from edgeopt.studying.workers import Workers
 from edgeopt.training.checkpoint import fingerprint
 from edgeopt.training.folds import fold_of, train_fold
-from edgeopt.training.recipe import Recipe
+from edgeopt.training.recipe import ACTIVATIONS, BN_PLACES, Recipe, format_hidden
 from edgeopt.training.task import Task
 
+Words = str | Sequence[str] | None
 VERSION = 1
+_Amount = Annotated[float, Meta(ge=0)]
 
 
-class Trial(NamedTuple):
+def candidate_recipes(base: Recipe, activations: Words, bn: Words, hidden: Any) -> list[Recipe]:
+    """Every combination, once. `hidden` is one size, such as "64,32", or a list of such sizes."""
+    is_list = isinstance(hidden, list | tuple) and not any(isinstance(h, int) for h in hidden)
+    sizes = hidden if is_list else [base.hidden if hidden is None else hidden]
+    choices = product(sizes, _words(activations, ACTIVATIONS), _words(bn, BN_PLACES))
+    recipes = [replace(base, hidden=size, activation=a, bn=place) for size, a, place in choices]
+    if not recipes:
+        raise UsageError("there is nothing to compare; give an activation, a BN place and a size.")
+    return list(dict.fromkeys(recipes))
+
+
+def name_of(recipe: Recipe) -> str:
+    return f"{recipe.activation}_bn_{recipe.bn}_{format_hidden(recipe.hidden).replace(',', '-')}"
+
+
+def _words(given: Words, default: Sequence[str]) -> Sequence[str]:
+    if given is None:
+        return default
+    return given.split(",") if isinstance(given, str) else given
+
+
+class Trial(msgspec.Struct):
     """`score` is None if the training diverged."""
 
-    score: float | None
-    train_losses: list[float]
-    validation_losses: list[float]
+    score: _Amount | None
+    train_losses: list[_Amount]
+    validation_losses: list[_Amount]
+
+
+class _Stored(msgspec.Struct):
+    version: int
+    trial: Trial
 
 
 class Trials(NamedTuple):
@@ -102,30 +133,18 @@ def _store(path: Path, trial: Trial, model: bytes | None) -> None:
         with atomic(path.with_suffix(".keras")) as draft:
             draft.write_bytes(model)
     with atomic(path) as draft:
-        write_json(draft, {"version": VERSION, "trial": trial._asdict()})
+        write_json(draft, to_json(_Stored(VERSION, trial)))
 
 
 def _stored(path: Path, has_model: bool) -> Trial | None:
     """A record that is damaged, or of another version, counts as missing and is made again."""
-    try:
-        record = json.loads(path.read_bytes())
-        if record["version"] != VERSION:
-            return None
-        trial = Trial(**record["trial"])
-        score = typed(float | None, trial.score)
-        seen, unseen = (list_of(float, losses) for losses in trial[1:])
-    except (OSError, *MALFORMED):
-        return None
-    if score is None:
-        return None if seen or unseen else trial
-    if not seen or len(seen) != len(unseen) or min(score, *seen, *unseen) < 0:
-        return None
-    return trial if not has_model or _is_whole(path.with_suffix(".keras")) else None
-
-
-def _is_whole(model: Path) -> bool:
-    try:
-        with zipfile.ZipFile(model) as archive:
-            return archive.testzip() is None
-    except Exception:  # the errors of the decompressors share no other base
-        return False
+    with suppress(OSError, EdgeoptError):
+        trial = from_json(path.read_bytes(), _Stored, path, "remove it").trial
+        epochs = len(trial.train_losses)
+        if has_model and epochs:
+            with undamaged(path), zipfile.ZipFile(path.with_suffix(".keras")) as archive:
+                if archive.testzip():
+                    return None
+        if epochs == len(trial.validation_losses) and (trial.score is None) == (epochs == 0):
+            return trial
+    return None

@@ -13,8 +13,7 @@ from importlib.util import find_spec
 from itertools import islice
 from typing import Any
 
-from edgeopt.errors import EdgeoptError, UsageError, brief
-from edgeopt.startup import prefer_lean_keras
+from edgeopt.errors import EdgeoptError, UsageError, explained
 
 _USUAL_MOST_JOBS = 8  # each process holds a TensorFlow and a copy of the data
 _CLUSTER_WAIT_SECONDS = 20
@@ -94,7 +93,6 @@ def _serve(parent: int) -> None:
                 time.sleep(0.5)
         os._exit(1)
 
-    prefer_lean_keras()
     os.dup2(2, 1)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the study stops its workers itself
     threading.Thread(target=watch, daemon=True).start()
@@ -105,32 +103,23 @@ def _on_cluster[Result](
 ) -> Iterator[tuple[int, Result]]:
     import distributed
 
-    try:
+    way_out = "give the address that `dask scheduler` prints, such as tcp://HOST:8786"
+    with explained(f"no Dask scheduler answers at {address}", way_out, OSError, ValueError):
         client = distributed.Client(address, timeout=_CLUSTER_WAIT_SECONDS, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise EdgeoptError(
-            f"no Dask scheduler answers at {address} ({brief(error, 120)}); give the address that "
-            "`dask scheduler` prints, such as tcp://HOST:8786."
-        ) from error
     with client:
-        try:
+        with explained(
+            "the Dask cluster has no workers", f"start some with `dask worker {address}`"
+        ):
             client.wait_for_workers(1, timeout=_CLUSTER_WAIT_SECONDS)
-        except TimeoutError as error:
-            raise EdgeoptError(
-                f"the Dask cluster has no workers; start some with `dask worker {address}`."
-            ) from error
         (sent,) = client.scatter([shared], hash=False)
         places = {
             client.submit(function, sent, *call, pure=False): at for at, call in enumerate(calls)
         }
+        way_out = (
+            "check that each worker has this version of edgeopt and enough memory. "
+            "Finished trials are kept"
+        )
         for future in distributed.as_completed(places, loop=client.loop):
-            try:
+            with explained("a trial failed on the cluster", way_out):
                 result = future.result()
-            except EdgeoptError:
-                raise
-            except Exception as error:
-                raise EdgeoptError(
-                    f"a trial failed on the cluster ({brief(error, 160)}); check that each worker "
-                    "has this version of edgeopt and enough memory. Finished trials are kept."
-                ) from error
             yield places.pop(future), result

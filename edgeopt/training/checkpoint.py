@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from edgeopt.data.arrays import open_npz
-from edgeopt.data.records import MALFORMED
 from edgeopt.errors import EdgeoptError
 from edgeopt.files import atomic
 from edgeopt.training.recipe import Recipe
@@ -70,7 +69,7 @@ class Checkpoint:
                     return None
                 arrays = [stored[f"arr_{index}"] for index in range(sum(counts))]
                 epochs = [Epoch(*each) for each in history]
-        except (EdgeoptError, *MALFORMED):
+        except EdgeoptError, KeyError:  # the zip's checksums vouch for what is in it
             self.notes.append("Started afresh: the interrupted run's checkpoint is damaged.")
             return None
         self.resumed_after = len(history)

@@ -1,8 +1,11 @@
-"""The training loop: epochs, validation, early stopping and the watch for divergence."""
+"""The training loop: steps, epochs, validation, early stopping and the watch for divergence.
+
+Many steps run inside one compiled call, which spares Python's overhead.
+"""
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import keras
 import numpy as np
@@ -11,11 +14,16 @@ import tensorflow as tf
 from edgeopt.errors import EdgeoptError
 from edgeopt.progress import Advance
 from edgeopt.training.checkpoint import Checkpoint, State
-from edgeopt.training.inference import STATISTICS_ROWS, evaluate, measure_batch_norm
-from edgeopt.training.objective import guessing_loss, worst_guessing_loss
-from edgeopt.training.recipe import Recipe
+from edgeopt.training.objective import (
+    STATISTICS_ROWS,
+    evaluate,
+    guessing_loss,
+    measure_batch_norm,
+    row_losses,
+    worst_guessing_loss,
+)
+from edgeopt.training.recipe import DEFAULT_SLOPES, RRELU_RANGE, Recipe
 from edgeopt.training.result import Epoch, best_epoch
-from edgeopt.training.steps import compile_steps, make_optimizer
 from edgeopt.training.task import Part
 
 _STEPS_PER_CALL = 128
@@ -135,10 +143,10 @@ class _Run:
             return
         recipe = self.recipe
         unsteady = recipe.bn == "none" and recipe.activation != "selu"
+        more = ", or add --bn before" if unsteady else ""
         raise DivergedError(
             f"training diverged in epoch {epoch}: the loss reached {loss:.3g}. Nothing was "
-            f"written; lower --lr (now {recipe.learning_rate:g}) tenfold or more"
-            f"{', or add --bn before' * unsteady}."
+            f"written; lower --lr (now {recipe.learning_rate:g}) tenfold or more{more}."
         )
 
 
@@ -154,3 +162,56 @@ def epoch_calls(
     calls = np.resize(order, (math.ceil(steps / steps_per_call), steps_per_call, batch_size))
     for number, rows in enumerate(calls):
         yield rows, min(steps_per_call, steps - number * steps_per_call)
+
+
+def make_optimizer(recipe: Recipe, total_steps: int) -> keras.optimizers.Optimizer:
+    rate = recipe.learning_rate
+    if recipe.schedule == "cosine":
+        rate = keras.optimizers.schedules.CosineDecay(rate, total_steps)
+    # One norm over all the gradients: clipping each layer's alone would turn the whole.
+    clipping = {"clipvalue": recipe.clip_value, "global_clipnorm": recipe.clip_norm}
+    if recipe.optimizer == "adam":
+        return keras.optimizers.Adam(rate, **clipping)
+    return keras.optimizers.SGD(rate, 0.9 if recipe.optimizer == "momentum" else 0.0, **clipping)
+
+
+def training_logits(model: keras.Model, recipe: Recipe, x: tf.Tensor, step: tf.Tensor) -> tf.Tensor:
+    """The forward pass of training. RReLU's slopes follow from the seed and the step's number."""
+    low, high = (end * recipe.negative_slope / DEFAULT_SLOPES["rrelu"] for end in RRELU_RANGE)
+    for place, layer in enumerate(model.layers[1:-1]):
+        if recipe.activation == "rrelu" and isinstance(layer, keras.layers.LeakyReLU):
+            key = tf.constant(recipe.seed * len(model.layers) + place, tf.int64)
+            seed = tf.stack([key, tf.cast(step, tf.int64)])
+            x = tf.where(x < 0, x * tf.random.stateless_uniform(tf.shape(x), seed, low, high), x)
+        else:
+            x = layer(x, training=True)
+    return x
+
+
+def compile_steps(
+    model: keras.Model,
+    recipe: Recipe,
+    optimizer: keras.optimizers.Optimizer,
+    like: Part,
+    call_shape: tuple[int, int],
+    xla: bool,
+) -> Callable[..., tf.Tensor]:
+    """A function of (x, y, count) that runs `count` steps, and gives their losses without L2."""
+    weights = model.trainable_variables
+    optimizer.build(weights)
+
+    def run_steps(x: tf.Tensor, y: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
+        def step(index: tf.Tensor, losses: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            with tf.GradientTape() as tape:
+                logits = training_logits(model, recipe, x[index], optimizer.iterations)
+                loss = tf.reduce_mean(row_losses(model, y[index], logits))
+                penalised = tf.add_n([loss, *model.losses])
+            optimizer.apply(tape.gradient(penalised, weights))
+            return index + 1, tf.tensor_scatter_nd_update(losses, [[index]], [loss])
+
+        return tf.while_loop(lambda index, _: index < count, step, (0, tf.zeros(x.shape[0])))[1]
+
+    return tf.function(run_steps, jit_compile=xla, autograph=False).get_concrete_function(
+        *(tf.TensorSpec((*call_shape, *each.shape[1:]), each.dtype) for each in like),
+        tf.TensorSpec((), tf.int32),
+    )

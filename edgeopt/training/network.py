@@ -6,10 +6,9 @@ import keras
 import numpy as np
 from keras import layers
 
-from edgeopt.training.geometry import ConvPlan, plan_convolutions, require_buildable
 from edgeopt.training.recipe import Recipe
 from edgeopt.training.scaling import Scaling, measure_scaling
-from edgeopt.training.task import Task
+from edgeopt.training.task import ConvPlan, Task, plan_convolutions, require_buildable
 
 PREDICTION = "prediction"
 _GAINS = {"glorot": 1.0, "he": 2.0, "lecun": 1.0}

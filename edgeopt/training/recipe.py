@@ -8,11 +8,12 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from numbers import Integral, Real
+from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, get_args
 
-from edgeopt.errors import EdgeoptError, UsageError, brief
-from edgeopt.files import KIND_NAMES, kind_of, reading_from
+from edgeopt.errors import EdgeoptError, UsageError, explained
+from edgeopt.files import KIND_NAMES, as_path, kind_of, reading_from
 
 VERSION = 1
 ACTIVATIONS = ("relu", "leaky_relu", "elu", "selu")  # those of the standard comparison
@@ -35,28 +36,7 @@ MAX_UNITS = 65_536
 MAX_RECIPE_BYTES = 2**20
 # A dotted key of hundreds of parts, which takes tomllib quadratic time and memory.
 _DEEP_KEY = re.compile(r"(?:\.[^.,\n]++){200}")
-_DEFAULT_INITIALISERS = {
-    "selu": "lecun_normal",
-    "tanh": "glorot_uniform",
-    "sigmoid": "glorot_uniform",
-}
-_WHOLE_RANGES = {
-    "kernel": (1, 63),
-    "batch_size": (1, 2**20),
-    "epochs": (1, 10**6),
-    "early_stopping": (0, 10**6),
-    "seed": (0, 2**32 - 1),
-}
-_CHOICES = {
-    "activation": ALL_ACTIVATIONS,
-    "bn": BN_PLACES,
-    "optimizer": tuple(DEFAULT_RATES),
-    "schedule": SCHEDULES,
-    "init": INITIALISERS,
-    "fan_mode": FAN_MODES,
-    "task": TASKS,
-    "split": SPLITS,
-}
+_DEFAULT_INITIALISERS = {"selu": "lecun", "tanh": "glorot", "sigmoid": "glorot"}
 _SHORT_FORMS = {
     "glorot": "glorot_uniform",
     "he": "he_normal",
@@ -76,45 +56,124 @@ _SYNONYMS = {
 }
 
 
+def _wrong(key: str, must: str, value: Any) -> UsageError:
+    return UsageError(f"{key} must {must}, not {value!r}.")
+
+
+def _spelling(word: str) -> str:
+    return re.sub(r"[-\s]", "_", word.strip().lower())
+
+
+def _text(key: str, value: Any, wanted: str = "a column's name") -> str:
+    if not isinstance(value, (str, Path)) or not value:
+        raise _wrong(key, f"be {wanted}, as text", value)
+    return str(value)
+
+
+def _choice(key: str, value: Any, choices: Iterable[str]) -> str:
+    word = _spelling(value) if isinstance(value, str) else ""
+    for choice in choices:
+        if _SHORT_FORMS.get(word, word) in (choice, choice.replace("_", "")):
+            return choice
+    raise _wrong(key, f"be one of {', '.join(choices)}", value)
+
+
+def _widths(key: str, value: Any, most_layers: int) -> tuple[int, ...]:
+    """Layer widths from `300,100`, or `100x20` for 20 layers of 100; the two forms mix."""
+
+    def layer_count(count: int) -> int:
+        return _whole(f"the number of {key} layers", count, 1, most_layers)
+
+    if key == "conv" and value in ((), [], "", "none"):
+        return ()
+    widths = list(value) if isinstance(value, (list, tuple)) else [value]
+    if isinstance(value, str):
+        widths = []
+        for group in value.split(","):
+            match = re.fullmatch(r"\s*(\d{1,9})\s*(?:[xX]\s*(\d{1,9})\s*)?", group)
+            if not match:
+                raise _wrong(key, "look like 64,32 or 32x4 (4 layers of 32)", value)
+            widths += [int(match[1])] * layer_count(int(match[2] or 1))
+            layer_count(len(widths))
+    layer_count(len(widths))
+    return tuple(_whole(f"a {key} layer's width", width, 1, MAX_UNITS) for width in widths)
+
+
+def _image_size(key: str, value: Any) -> tuple[int, int]:
+    sides = value if isinstance(value, (list, tuple)) else [value]
+    if isinstance(value, str) and re.fullmatch(r"\d{1,9}([xX,]\d{1,9})?", value):
+        sides = [int(side) for side in re.findall(r"\d+", value)]
+    if len(sides) not in (1, 2):
+        raise _wrong(key, "be a side, or a height and a width", value)
+    return _whole(key, sides[0], 1, 4096), _whole(key, sides[-1], 1, 4096)
+
+
+def _whole(key: str, value: Any, low: int, high: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
+        raise _wrong(key, f"be a whole number from {low} to {high:,}", value)
+    return int(value)
+
+
+def _number(key: str, value: Any, span: str, within: Callable[[float], bool]) -> float:
+    with suppress(OverflowError):
+        if not isinstance(value, bool) and isinstance(value, Real) and within(float(value)):
+            return float(value)
+    raise _wrong(key, f"be a number {span}", value)
+
+
+def _columns(key: str, value: Any) -> tuple[str, ...]:
+    return tuple(
+        _text(key, name) for name in (value if isinstance(value, list | tuple) else [value])
+    )
+
+
+_POSITIVE = _number, "above 0", lambda number: 0 < number < math.inf
+_NOT_NEGATIVE = _number, "of 0 or more", lambda number: 0 <= number < math.inf
+_SHARE = _number, "from 0 to below 1", lambda number: 0 <= number < 1
+
+
 @dataclass(frozen=True)
 class Recipe:
-    """Fields are named as the flags of `edgeopt train`. `None` leaves a choice to edgeopt."""
+    """Fields are named as the flags of `edgeopt train`. `None` leaves a choice to edgeopt.
 
-    data: str = "digits"
-    hidden: tuple[int, ...] = (300, 100)
-    activation: str = "elu"
-    bn: str = "before"
-    optimizer: str = "adam"
-    lr: float | None = None
-    batch_size: int = 32
-    epochs: int = 20
-    seed: int = 0
-    conv: tuple[int, ...] = ()
-    kernel: int = 3
-    slope: float | None = None
-    alpha: float = 1.0
-    init: str | None = None
-    fan_mode: str | None = None
-    bn_momentum: float | None = None
-    l2: float = 0.0
-    dropout: float = 0.0
-    clip_value: float | None = None
-    clip_norm: float | None = None
-    schedule: str = "constant"
-    early_stopping: int = 0
-    target: str | None = None
-    task: str | None = None
-    drop: tuple[str, ...] = ()
-    keep: tuple[str, ...] = ()
-    group: str | None = None
-    split: str = "auto"
-    image_size: tuple[int, int] | None = None
+    Beside each type stands the function that checks a value and gives it that form.
+    """
+
+    data: Annotated[str, _text, "a data set's name or a path"] = "digits"
+    hidden: Annotated[tuple[int, ...], _widths, MAX_LAYERS] = (300, 100)
+    activation: Annotated[str, _choice, ALL_ACTIVATIONS] = "elu"
+    bn: Annotated[str, _choice, BN_PLACES] = "before"
+    optimizer: Annotated[str, _choice, DEFAULT_RATES] = "adam"
+    lr: Annotated[float | None, *_POSITIVE] = None
+    batch_size: Annotated[int, _whole, 1, 2**20] = 32
+    epochs: Annotated[int, _whole, 1, 10**6] = 20
+    seed: Annotated[int, _whole, 0, 2**32 - 1] = 0
+    conv: Annotated[tuple[int, ...], _widths, MAX_CONV_LAYERS] = ()
+    kernel: Annotated[int, _whole, 1, 63] = 3
+    slope: Annotated[float | None, *_NOT_NEGATIVE] = None
+    alpha: Annotated[float, *_POSITIVE] = 1.0
+    init: Annotated[str | None, _choice, INITIALISERS] = None
+    fan_mode: Annotated[str | None, _choice, FAN_MODES] = None
+    bn_momentum: Annotated[float | None, *_SHARE] = None
+    l2: Annotated[float, *_NOT_NEGATIVE] = 0.0
+    dropout: Annotated[float, *_SHARE] = 0.0
+    clip_value: Annotated[float | None, *_POSITIVE] = None
+    clip_norm: Annotated[float | None, *_POSITIVE] = None
+    schedule: Annotated[str, _choice, SCHEDULES] = "constant"
+    early_stopping: Annotated[int, _whole, 0, 10**6] = 0
+    target: Annotated[str | None, _text] = None
+    task: Annotated[str | None, _choice, TASKS] = None
+    drop: Annotated[tuple[str, ...], _columns] = ()
+    keep: Annotated[tuple[str, ...], _columns] = ()
+    group: Annotated[str | None, _text] = None
+    split: Annotated[str, _choice, SPLITS] = "auto"
+    image_size: Annotated[tuple[int, int] | None, _image_size] = None
 
     def __post_init__(self) -> None:
         for field in fields(self):
-            value = getattr(self, field.name)
-            if value is not None or field.default is not None:
-                object.__setattr__(self, field.name, _checked(field.name, value))
+            if (value := getattr(self, field.name)) is not None or field.default is not None:
+                _, check, *limits = get_args(field.type)
+                object.__setattr__(self, field.name, check(field.name, value, *limits))
         if self.bn != "none" and self.batch_size == 1:
             raise UsageError("BatchNorm needs a batch size of 2 or more; raise it, or use bn none.")
         if self.clip_value and self.clip_norm:
@@ -126,7 +185,7 @@ class Recipe:
 
     @property
     def initialiser(self) -> str:
-        return self.init or _DEFAULT_INITIALISERS.get(self.activation, "he_normal")
+        return self.init or _SHORT_FORMS[_DEFAULT_INITIALISERS.get(self.activation, "he")]
 
     @property
     def fan(self) -> str:
@@ -195,18 +254,14 @@ def _read_settings(path: Path) -> dict[str, Any]:
             f"{path} is {KIND_NAMES[kind]}, not a TOML recipe; the model to write goes after -o, "
             "and data after --data."
         )
-    try:
+    way_out = 'it should be UTF-8 text with lines like activation = "elu" (data goes after --data)'
+    with explained(f"{path} is not a TOML recipe", way_out, ValueError, RecursionError):
         if path.stat().st_size > MAX_RECIPE_BYTES:
             raise ValueError(f"it is over {MAX_RECIPE_BYTES // 2**20} MiB")
         text = path.read_text(encoding="utf-8-sig")
         if _DEEP_KEY.search(text):
             raise ValueError("its keys are nested too deeply")
         table = tomllib.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise EdgeoptError(
-            f"{path} is not a TOML recipe ({brief(error)}); it should be UTF-8 text with lines "
-            'like activation = "elu" (data goes after --data).'
-        ) from error
     settings = {_spelling(key): value for key, value in table.items()}
     if not settings:
         raise EdgeoptError(f"{path} has no settings; add some, or leave it out for the defaults.")
@@ -215,90 +270,10 @@ def _read_settings(path: Path) -> dict[str, Any]:
     return settings
 
 
-def _spelling(word: str) -> str:
-    return re.sub(r"[-\s]", "_", word.strip().lower())
-
-
-def _checked(key: str, value: Any) -> Any:
-    """`value` in the one form that the field holds."""
-    match key:
-        case _ if key in _CHOICES:
-            return _choice(key, value, _CHOICES[key])
-        case _ if key in _WHOLE_RANGES:
-            return _whole(key, value, *_WHOLE_RANGES[key])
-        case "hidden":
-            return _widths(key, value, MAX_LAYERS)
-        case "conv":
-            return () if value in ((), [], "", "none") else _widths(key, value, MAX_CONV_LAYERS)
-        case "lr" | "alpha" | "clip_value" | "clip_norm":
-            return _number(key, value, "above 0", lambda number: 0 < number < math.inf)
-        case "slope" | "l2":
-            return _number(key, value, "of 0 or more", lambda number: 0 <= number < math.inf)
-        case "dropout" | "bn_momentum":
-            return _number(key, value, "from 0 to below 1", lambda number: 0 <= number < 1)
-        case "drop" | "keep":
-            names = value if isinstance(value, (list, tuple)) else [value]
-            return tuple(_text(key, name, "a column's name") for name in names)
-        case "image_size":
-            return _image_size(value)
-        case "data":
-            return _text(key, value, "a data set's name or a path")
-        case _:
-            return _text(key, value, "a column's name")
-
-
-def _text(key: str, value: Any, wanted: str) -> str:
-    if not isinstance(value, (str, Path)) or not value:
-        raise UsageError(f"{key} must be {wanted}, as text, not {value!r}.")
-    return str(value)
-
-
-def _choice(key: str, value: Any, choices: Iterable[str]) -> str:
-    word = _spelling(value) if isinstance(value, str) else ""
-    for choice in choices:
-        if _SHORT_FORMS.get(word, word) in (choice, choice.replace("_", "")):
-            return choice
-    raise UsageError(f"{key} must be one of {', '.join(choices)}, not {value!r}.")
-
-
-def _widths(key: str, value: Any, most_layers: int) -> tuple[int, ...]:
-    """Layer widths from `300,100`, or `100x20` for 20 layers of 100; the two forms mix."""
-
-    def layer_count(count: int) -> int:
-        return _whole(f"the number of {key} layers", count, 1, most_layers)
-
-    widths = list(value) if isinstance(value, (list, tuple)) else [value]
-    if isinstance(value, str):
-        widths = []
-        for group in value.split(","):
-            match = re.fullmatch(r"\s*(\d{1,9})\s*(?:[xX]\s*(\d{1,9})\s*)?", group)
-            if not match:
-                raise UsageError(
-                    f"{key} must look like 64,32 or 32x4 (4 layers of 32), not {value!r}."
-                )
-            widths += [int(match[1])] * layer_count(int(match[2] or 1))
-            layer_count(len(widths))
-    layer_count(len(widths))
-    return tuple(_whole(f"a {key} layer's width", width, 1, MAX_UNITS) for width in widths)
-
-
-def _image_size(value: Any) -> tuple[int, int]:
-    sides = value if isinstance(value, (list, tuple)) else [value]
-    if isinstance(value, str) and re.fullmatch(r"\d{1,9}([xX,]\d{1,9})?", value):
-        sides = [int(side) for side in re.findall(r"\d+", value)]
-    if len(sides) not in (1, 2):
-        raise UsageError(f"image_size must be a side, or a height and a width, not {value!r}.")
-    return _whole("image_size", sides[0], 1, 4096), _whole("image_size", sides[-1], 1, 4096)
-
-
-def _whole(key: str, value: Any, low: int, high: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
-        raise UsageError(f"{key} must be a whole number from {low} to {high:,}, not {value!r}.")
-    return int(value)
-
-
-def _number(key: str, value: Any, span: str, within: Callable[[float], bool]) -> float:
-    with suppress(OverflowError):
-        if not isinstance(value, bool) and isinstance(value, Real) and within(float(value)):
-            return float(value)
-    raise UsageError(f"{key} must be a number {span}, not {value!r}.")
+def recipe_from(given: Recipe | str | PathLike[str] | None) -> tuple[Recipe, Path | None]:
+    """Also gives its file, if it has one."""
+    if path := as_path(given):
+        return read_recipe(path.expanduser()), path.expanduser()
+    if not isinstance(given, Recipe | None):
+        raise UsageError("the first argument is a Recipe or a TOML path; pass samples as data=.")
+    return given or Recipe(), None

@@ -6,20 +6,23 @@ from typing import Any
 
 import numpy as np
 
-from edgeopt.data.card import ModelCard, attach_card, store_card
-from edgeopt.data.fingerprints import shortened
+from edgeopt.data.arrays import known_name
+from edgeopt.data.card import ModelCard, attach_card, shortened, store_card
 from edgeopt.data.loading import Source, source_path
-from edgeopt.data.named import known_name
-from edgeopt.data.wording import listed
-from edgeopt.errors import UsageError, printable
+from edgeopt.errors import UsageError, listed, printable
 from edgeopt.files import put_in_place, require_writable, staging
 from edgeopt.progress import progress_bar
 from edgeopt.training.checkpoint import Checkpoint
-from edgeopt.training.geometry import require_buildable
-from edgeopt.training.notes import curve_notes, outcome_notes, recipe_notes, task_notes
-from edgeopt.training.recipe import Recipe, read_recipe
-from edgeopt.training.result import TrainResult, best_epoch
-from edgeopt.training.task import Task, load_task
+from edgeopt.training.recipe import Recipe, recipe_from
+from edgeopt.training.result import (
+    TrainResult,
+    best_epoch,
+    curve_notes,
+    outcome_notes,
+    recipe_notes,
+    task_notes,
+)
+from edgeopt.training.task import Task, load_task, require_trainable_size
 
 _SCALINGS = {"image": "shared", "table": "per_column", "window": "per_channel"}
 
@@ -38,13 +41,8 @@ def train(
     `data` and `overrides` (any field of `Recipe`) take precedence over `recipe`. After an
     interruption, the same call with the same `output` carries on from the last saved epoch.
     """
-    recipe_path = None
-    if isinstance(recipe, (str, Path)):
-        recipe_path = Path(recipe).expanduser()
-        recipe = read_recipe(recipe_path)
-    elif not isinstance(recipe, Recipe | None):
-        raise UsageError("the first argument is a Recipe or a TOML path; pass samples as data=.")
-    recipe = (recipe or Recipe()).overridden(overrides)
+    recipe, recipe_path = recipe_from(recipe)
+    recipe = recipe.overridden(overrides)
     source = recipe.data if data is None else data
     path = None if output is None else Path(output).expanduser()
     if path:
@@ -68,8 +66,8 @@ def train_task(
     with progress_bar(f"Training {recipe.activation}", rows, enabled=progress) as advance:
         advance(0, "starting")
         from edgeopt.training.fitting import DivergedError, fit
-        from edgeopt.training.inference import evaluate
         from edgeopt.training.network import network_for
+        from edgeopt.training.objective import evaluate
 
         model = network_for(recipe, task)
         watched = task.stopping or task.validation
@@ -129,7 +127,3 @@ def _card(recipe: Recipe, task: Task) -> ModelCard:
     shape, settings = task.train.x.shape[1:], recipe.settings() | data
     seen = np.unique(shortened(task.train.x)).tobytes()
     return ModelCard(task.kind, task.target, task.features, task.classes, shape, settings, seen)
-
-
-def require_trainable_size(recipe: Recipe, task: Task) -> None:
-    require_buildable(recipe, task.train.x.shape[1:], task.scaling, task.outputs)

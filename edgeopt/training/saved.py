@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from edgeopt.data.card import card_of
+from edgeopt.data.dataset import fitted_shape
 from edgeopt.data.labels import class_indices
 from edgeopt.data.loading import Source, load_data
-from edgeopt.data.shapes import fitted_shape
 from edgeopt.errors import EdgeoptError, UsageError
 from edgeopt.training.recipe import Recipe
 from edgeopt.training.task import Task, prepare_task, reading_of

@@ -2,19 +2,19 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from edgeopt.benchmarking.results import BenchResult
-from edgeopt.benchmarking.settings import Settings
+from edgeopt.benchmarking.results import BenchResult, Settings
 from edgeopt.benchmarking.standard import compare_forms, export_forms
 from edgeopt.data.loading import load_data
-from edgeopt.exporting.loading import load
 from edgeopt.exporting.pipeline import export_outputs
+from edgeopt.exporting.registry import load
 from edgeopt.files import staging
 from edgeopt.outputs import Outputs
-from edgeopt.report.bench_files import bench_outputs, save_results
 from edgeopt.studying.results import StudyResult
 from edgeopt.training.recipe import ACTIVATIONS, Recipe
+from edgeopt.training.run import train
+from edgeopt.workflows.bench import bench_outputs, save_results
 from edgeopt.workflows.study import study, study_outputs
 
 RECIPE = Recipe(data="digits", bn="before")
@@ -31,15 +31,9 @@ _STUDY: dict[str, Any] = {
 }
 
 
-class DemoResult(NamedTuple):
-    comparison: BenchResult
-    study: StudyResult
-
-    def to_dict(self) -> dict[str, Any]:
-        return self.comparison.to_dict() | {"study": self.study.to_dict()}
-
-
-def run_demo(output: Path, *, force: bool = False, progress: bool = False) -> DemoResult:
+def run_demo(
+    output: Path, *, force: bool = False, progress: bool = False
+) -> tuple[BenchResult, StudyResult]:
     results = bench_outputs(output, [], force)
     names = [f"{activation}.keras" for activation in ACTIVATIONS]
     models = Outputs(output / "trained", "trained.json", names, force=force)
@@ -50,8 +44,6 @@ def run_demo(output: Path, *, force: bool = False, progress: bool = False) -> De
     digits = load_data(RECIPE.data)
 
     def trained(activation: str) -> Any:
-        from edgeopt.training.run import train
-
         recipe = replace(RECIPE, activation=activation)
         with staging(models.folder) as scratch:
             model = train(recipe, output=(draft := scratch / f"{activation}.keras")).model
@@ -67,12 +59,6 @@ def run_demo(output: Path, *, force: bool = False, progress: bool = False) -> De
     settings = Settings(data=digits, max_seconds=_COMPARISON_SECONDS, progress=progress)
     comparison = save_results(compare_forms(files, RECIPE, settings, test_accuracy), results)
     times = dict(zip(files, (timing.median_us for timing in comparison.results), strict=True))
-    studied = study(
-        RECIPE,
-        output=output,
-        format=min(times, key=times.__getitem__).format,
-        force=force,
-        progress=progress,
-        **_STUDY,
-    )
-    return DemoResult(comparison, studied)
+    fastest = min(times, key=times.__getitem__).format
+    studied = study(RECIPE, output=output, format=fastest, force=force, progress=progress, **_STUDY)
+    return comparison, studied

@@ -8,14 +8,14 @@ from typing import Any
 from edgeopt.data.card import attach_card, card_of
 from edgeopt.data.loading import Source, source_path
 from edgeopt.errors import UsageError
+from edgeopt.exporting.registry import KerasOptions
 from edgeopt.files import staging
-from edgeopt.formats.keras.loading import CustomObjects, deep_recursion, load_keras
+from edgeopt.formats.keras.loading import deep_recursion, load_keras
 from edgeopt.outputs import Outputs
 from edgeopt.progress import progress_bar
 from edgeopt.training.diagnosis.results import Diagnosis
 from edgeopt.training.recipe import Recipe, read_recipe
-from edgeopt.training.run import require_trainable_size
-from edgeopt.training.task import load_task
+from edgeopt.training.task import load_task, require_trainable_size
 
 _RECORD, _CHART = "diagnosis.json", "diagnosis.png"
 _DATA_SETTINGS = ("target", "task", "drop", "keep", "group", "split", "image_size")
@@ -27,19 +27,17 @@ def diagnose(
     data: Source | None = None,
     gradcheck: bool = False,
     output: str | PathLike[str] | None = None,
-    custom_objects: CustomObjects = None,
-    trust: bool = False,
-    upsampling: str | None = None,
     force: bool = False,
     progress: bool = False,
     **overrides: Any,
 ) -> Diagnosis:
     """Says why a Keras model, or a recipe (which is trained first), trains badly.
 
-    Either may be a path. `overrides` are fields of `Recipe`; a model takes only those that say how
-    to read its data, and is left unchanged. A chart and JSON are written if `output` is a folder.
+    Either may be a path. `overrides` are `KerasOptions` and fields of `Recipe`; a model takes only
+    those that say how to read its data. A chart and JSON are written if `output` is a folder.
     """
     path = Path(model).expanduser() if isinstance(model, str | PathLike) else None
+    reading = {key: overrides.pop(key) for key in KerasOptions.__optional_keys__ & set(overrides)}
     overrides = {key: value for key, value in overrides.items() if value is not None}
     recipe = outputs = None
     if isinstance(model, Recipe) or (path and path.suffix.lower() == ".toml"):
@@ -56,9 +54,7 @@ def diagnose(
             Recipe().overridden(overrides)
             if idle := [key for key in overrides if key not in _DATA_SETTINGS]:
                 raise UsageError(f"{idle[0]} is for a recipe; a saved model is not trained again.")
-            loaded = load_keras(
-                path or model, custom_objects=custom_objects, trust=trust, upsampling=upsampling
-            )
+            loaded = load_keras(path or model, **reading)
             if path and (card := card_of(path)):
                 attach_card(loaded, card)
             with progress_bar("Measuring", 1, enabled=progress) as advance:

@@ -9,26 +9,28 @@ from typing import Any
 
 import numpy as np
 
-from edgeopt.benchmarking.results import BenchResult
-from edgeopt.benchmarking.settings import Settings
+from edgeopt.benchmarking.results import BenchResult, Settings
 from edgeopt.data.loading import Source, source_path
-from edgeopt.errors import EdgeoptError, UsageError
+from edgeopt.errors import EdgeoptError
 from edgeopt.files import staging
 from edgeopt.outputs import Outputs
-from edgeopt.report.bench_words import conditions, figure
-from edgeopt.report.study_words import reason_for, title_of
-from edgeopt.studying import shipping
-from edgeopt.studying.budget import Budget
-from edgeopt.studying.candidates import Words, candidate_recipes, name_of
+from edgeopt.report.bench_tables import conditions, figure
+from edgeopt.report.study_tables import reason_for, title_of
 from edgeopt.studying.choice import choose
-from edgeopt.studying.results import Entry, StudyResult
-from edgeopt.studying.timing import Rig, Timings, eligible_formats
-from edgeopt.studying.trials import Trial, cross_validate, require_folds
+from edgeopt.studying.results import Budget, Entry, StudyResult
+from edgeopt.studying.timing import SHIPPED, Rig, Timings, eligible_formats, ship
+from edgeopt.studying.trials import (
+    Trial,
+    Words,
+    candidate_recipes,
+    cross_validate,
+    name_of,
+    require_folds,
+)
 from edgeopt.studying.workers import Workers
-from edgeopt.training.notes import task_notes
-from edgeopt.training.recipe import Recipe, format_hidden, read_recipe
-from edgeopt.training.run import require_trainable_size
-from edgeopt.training.task import Task, load_task
+from edgeopt.training.recipe import Recipe, format_hidden, recipe_from
+from edgeopt.training.result import task_notes
+from edgeopt.training.task import Task, load_task, require_trainable_size
 
 _PAGE, _RECORD, _TRIALS = "study.html", "study.json", "trials"
 _SAMPLES = 256
@@ -36,7 +38,7 @@ _BENCH_OPTIONS = {field.name for field in fields(Settings)} - {"data", "progress
 
 
 def study_outputs(folder: Path, inputs: Sequence[Path | None], force: bool) -> Outputs:
-    return Outputs(folder, _RECORD, (*shipping.NAMES, _PAGE), inputs, force)
+    return Outputs(folder, _RECORD, (*SHIPPED, _PAGE), inputs, force)
 
 
 def study(
@@ -67,10 +69,7 @@ def study(
     given = {key: value for key, value in settings.items() if value is not None}
     bench_options = {key: given.pop(key) for key in _BENCH_OPTIONS & set(given)}
     device = Settings(**bench_options).device
-    recipe_path = Path(recipe).expanduser() if isinstance(recipe, str | PathLike) else None
-    base = read_recipe(recipe_path) if recipe_path else recipe or Recipe()
-    if not isinstance(base, Recipe):
-        raise UsageError("the first argument is a Recipe or a TOML path; pass samples as data=.")
+    base, recipe_path = recipe_from(recipe)
     activations = given.pop("activation", activations)
     recipes = candidate_recipes(base.overridden(given), activations, bn, hidden)
     budget, workers = Budget.of(budget_us, budget_flash, budget_ram), Workers(jobs, scheduler)
@@ -85,7 +84,7 @@ def study(
         require_trainable_size(each, task)
     samples = task.train.x[np.random.default_rng(0).permutation(len(task.train.x))[:_SAMPLES]]
     tuning = c_target or ("host" if device == "local" else "generic")
-    rig, notes = Rig(samples, tuning, bench_options, progress), task_notes(task)
+    rig, notes = Rig(Settings(data=samples, **bench_options), tuning, progress), task_notes(task)
     if task.split_reason and task.splitter.most_folds < folds:
         folds = task.splitter.most_folds
         notes.append(f"The data has only {folds} groups, so there are {folds} folds.")
@@ -141,7 +140,7 @@ def study(
     with staging(folder) as scratch:
         if winner := choice.recommended:
             recipe = named[winner.name]
-            shipment, more = shipping.ship(recipe, task, _address(source), rig, scratch, folder)
+            shipment, more = ship(recipe, task, _address(source), rig, scratch, folder)
             result = replace(result, shipment=shipment, notes=list(dict.fromkeys(notes + more)))
         return _saved(result, outputs, scratch)
 

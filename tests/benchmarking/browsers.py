@@ -13,7 +13,7 @@ from playwright.sync_api import sync_playwright
 
 import edgeopt
 from edgeopt.benchmarking import sampling
-from edgeopt.benchmarking.devices.browser import link, server
+from edgeopt.benchmarking.devices.browser import device, server
 
 RUNTIME_DIR = Path(__file__).parents[2] / "build" / "web-runtimes"
 PHONE = {"viewport": {"width": 375, "height": 667}, "device_scale_factor": 2, "is_mobile": True}
@@ -44,11 +44,11 @@ def chromium():
 
 @contextmanager
 def benchmark(files, **options):
-    """Starts a run in the background. Yields its link, and its future result."""
+    """Starts a run in the background. Yields its server, and its future result."""
     links = Queue()
     options = {"runtime_dir": RUNTIME_DIR, "max_seconds": 0.01, "timeout": 60, **options}
     with (
-        patch.object(link, "announce", lambda address, for_phone: links.put(address)),
+        patch.object(device, "announce", lambda address, for_phone: links.put(address)),
         patch.object(sampling, "FEWEST_PROCESSES", 2),
         ThreadPoolExecutor(1) as pool,
     ):

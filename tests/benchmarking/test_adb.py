@@ -13,10 +13,9 @@ import pytest
 from rich.console import Console
 
 import edgeopt
-from edgeopt.benchmarking import heat
+from edgeopt.benchmarking import sampling
 from edgeopt.benchmarking.devices import benchmark_tool
-from edgeopt.benchmarking.results import Incomplete
-from edgeopt.benchmarking.settings import Settings
+from edgeopt.benchmarking.results import Incomplete, Settings
 from edgeopt.report.bench_tables import bench_view
 from tests import commands
 from tests.benchmarking.boards import eventually, free_port, script, server
@@ -106,7 +105,7 @@ def test_it_pins_to_the_big_core_and_waits_for_a_hot_phone(plug_in, tflite, tool
         phone.programs / "dumpsys",
         f"[ -e {cooled} ] && echo '  temperature: 350' || echo 'Thermal Status: 2'",
     )
-    monkeypatch.setattr(heat, "sleep", lambda _: cooled.touch())
+    monkeypatch.setattr(sampling, "sleep", lambda _: cooled.touch())
     watched = script(
         tool.with_name("watched"), f'grep Cpus_allowed_list /proc/$$/status >{seen}\n{tool} "$@"'
     )

@@ -12,11 +12,9 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 
 import edgeopt
-from edgeopt.benchmarking.devices.browser import runtimes
+from edgeopt.benchmarking.devices.browser import models as page_models
 from edgeopt.benchmarking.devices.browser.device import _rules
-from edgeopt.benchmarking.devices.browser.exchange import Exchange
-from edgeopt.benchmarking.devices.browser.link import LOOPBACK, link_to
-from edgeopt.benchmarking.devices.browser.server import Server
+from edgeopt.benchmarking.devices.browser.server import LOOPBACK, Exchange, Server, link_to
 from edgeopt.errors import EdgeoptError
 from edgeopt.formats.tflite.builder import serialise
 from tests.benchmarking import browsers
@@ -174,12 +172,12 @@ def test_a_browser_like_ios_with_the_runtime_from_another_origin(page, tmp_path,
     fetched = []
 
     def stand_in_for_cdn(route):
-        fetched.append(re.sub(r"@[\d.]+/", "/", route.request.url.removeprefix(runtimes.CDN)))
+        fetched.append(re.sub(r"@[\d.]+/", "/", route.request.url.removeprefix(page_models.CDN)))
         path = f"{browsers.RUNTIME_DIR}/node_modules{fetched[-1]}"
         route.fulfill(path=path, headers={"Access-Control-Allow-Origin": "*"})
 
-    monkeypatch.setattr(runtimes, "CDN", "https://cdn.test/npm")
-    page.route(f"{runtimes.CDN}/**", stand_in_for_cdn)
+    monkeypatch.setattr(page_models, "CDN", "https://cdn.test/npm")
+    page.route(f"{page_models.CDN}/**", stand_in_for_cdn)
     result = run_in(
         page, [dense(tmp_path / "m.tflite", [8, 8])], on_lan, LIKE_IOS, runtime_dir=None
     )

@@ -7,15 +7,22 @@ from http.client import HTTPConnection
 from unittest.mock import MagicMock
 from urllib.parse import urlsplit
 
+import msgspec
 import pytest
 
 import edgeopt
-from edgeopt.benchmarking.devices.browser import answers, device, link, runtimes
-from edgeopt.benchmarking.devices.browser.exchange import Exchange
-from edgeopt.benchmarking.devices.browser.models import executed
-from edgeopt.benchmarking.devices.browser.server import MAX_BYTES, Server
+from edgeopt.benchmarking.devices.browser import device
+from edgeopt.benchmarking.devices.browser.models import CDN, PINS, RUNTIMES, addresses, executed
+from edgeopt.benchmarking.devices.browser.server import (
+    LOOPBACK,
+    MAX_BYTES,
+    Exchange,
+    Server,
+    announce,
+    link_to,
+)
 from edgeopt.errors import EdgeoptError, UnsupportedError, UsageError
-from edgeopt.runtimes.ops import Executed
+from edgeopt.runtimes.base import Executed
 from tests.benchmarking.browsers import RUNTIME_DIR, benchmark
 from tests.benchmarking.models import dense, write_tflite
 
@@ -38,8 +45,8 @@ def post(address, content, ticket=""):
 
 @pytest.fixture
 def server():
-    server = Server(link.LOOPBACK, 0, Exchange(timeout=1))
-    server.link = link.link_to(*server.server_address, server.token)
+    server = Server(LOOPBACK, 0, Exchange(timeout=1))
+    server.link = link_to(*server.server_address, server.token)
     yield server
     server.stop()
 
@@ -94,9 +101,9 @@ def test_malformed_and_oversized_posts_are_refused(server):
     [{"means": []}, {"means": [0]}, {"means": [float("nan")]}, {"load": "1"}, {"singles": None}],
 )
 def test_impossible_samples_are_refused(change):
-    assert answers.load(LOAD).loop_means == [1e-5]
-    with pytest.raises(EdgeoptError, match="malformed answer"), answers.well_formed():
-        answers.load(LOAD | change)
+    assert msgspec.convert(LOAD, device._Load).means == [1e-5]
+    with pytest.raises(EdgeoptError, match="malformed answer"), device._well_formed():
+        msgspec.convert(LOAD | change, device._Load)
 
 
 def test_nobody_comes_and_the_server_ends(model):
@@ -115,9 +122,9 @@ def test_a_silent_page_ends_the_run_and_the_default_source_is_the_cdn(model):
         job = post(address + "next", {}, ticket)["job"]
         with pytest.raises(EdgeoptError, match="silent for 2 s"):
             run.result()
-    package = f"onnxruntime-web@{runtimes.PINS['onnxruntime-web']}"
+    package = f"onnxruntime-web@{PINS['onnxruntime-web']}"
     assert list(job["runtimes"]) == ["onnx"]
-    assert job["runtimes"]["onnx"]["files"]["api"].startswith(f"{runtimes.CDN}/{package}/dist/")
+    assert job["runtimes"]["onnx"]["files"]["api"].startswith(f"{CDN}/{package}/dist/")
 
 
 def test_the_pages_words_cannot_drive_the_terminal(server):
@@ -131,9 +138,9 @@ def test_the_pages_words_cannot_drive_the_terminal(server):
 def test_every_cdn_address_names_a_file_of_a_pinned_package():
     if not RUNTIME_DIR.is_dir():
         pytest.skip("the WebAssembly runtimes are missing; run `make web-runtimes`")
-    for runtime in runtimes.RUNTIMES.values():
-        for address in runtimes.addresses(runtime, None, str).values():
-            package, _, rest = address.removeprefix(f"{runtimes.CDN}/").rpartition("@")
+    for runtime in RUNTIMES.values():
+        for address in addresses(runtime, None, str).values():
+            package, _, rest = address.removeprefix(f"{CDN}/").rpartition("@")
             version, _, path = rest.partition("/")
             installed = RUNTIME_DIR / "node_modules" / package
             assert json.loads((installed / "package.json").read_text())["version"] == version
@@ -165,9 +172,9 @@ def test_what_litert_js_cannot_take_is_refused_before_the_link(tmp_path, capsys,
 
 
 def test_the_qr_code_comes_with_host_and_the_flag_without(capsys):
-    link.announce("http://127.0.0.1:1/token/", for_phone=False)
+    announce("http://127.0.0.1:1/token/", for_phone=False)
     plain = capsys.readouterr().err
-    link.announce("http://127.0.0.1:1/token/", for_phone=True)
+    announce("http://127.0.0.1:1/token/", for_phone=True)
     scanned = capsys.readouterr().err
     assert "--host" in plain and "█" not in plain
     assert "█" in scanned and "\nhttp://127.0.0.1:1/token/\n" in scanned
@@ -177,8 +184,8 @@ def test_links_name_an_address_that_a_phone_can_use(monkeypatch):
     fake = MagicMock()
     fake().__enter__().getsockname.return_value = ("192.168.1.7", 5)
     monkeypatch.setattr(socket, "socket", fake)
-    assert link.link_to("0.0.0.0", 80, "t") == "http://192.168.1.7:80/t/"
-    assert link.link_to("::1", 80, "t") == "http://[::1]:80/t/"
+    assert link_to("0.0.0.0", 80, "t") == "http://192.168.1.7:80/t/"
+    assert link_to("::1", 80, "t") == "http://[::1]:80/t/"
 
 
 @pytest.mark.parametrize(

@@ -9,15 +9,15 @@ import numpy as np
 import pytest
 
 import edgeopt
-from edgeopt.benchmarking import heat, protocol
+from edgeopt.benchmarking import protocol, sampling
 from edgeopt.benchmarking.devices import local
 from edgeopt.benchmarking.devices.base import Opened, Process, Sensors
 from edgeopt.benchmarking.devices.local import LocalDevice
 from edgeopt.benchmarking.devices.machine import Machine
-from edgeopt.benchmarking.outputs import output_error
+from edgeopt.benchmarking.preparing import output_error
 from edgeopt.benchmarking.sampling import Samples
-from edgeopt.runtimes.cross import platform_for
-from edgeopt.runtimes.ops import Executed
+from edgeopt.runtimes.base import Executed
+from edgeopt.runtimes.compiler import platform_for
 from tests.benchmarking.models import dense
 
 CPUS, ZONE = "/sys/devices/system/cpu", "/sys/class/thermal/thermal_zone"
@@ -100,10 +100,10 @@ def test_outputs_must_agree_more_closely_in_float_than_when_quantized():
 
 def test_a_device_that_stays_hot_is_timed_after_a_bounded_wait_and_flagged(monkeypatch):
     waits, told = [], []
-    monkeypatch.setattr(heat, "sleep", waits.append)
-    watch = heat.Watch(lambda: Sensors(85, hot=True), told.append)
+    monkeypatch.setattr(sampling, "sleep", waits.append)
+    watch = sampling.Watch(lambda: Sensors(85, hot=True), told.append)
     watch.cool_down()
-    assert (sum(waits), len(told)) == (heat.COOLING_SECONDS, 1)
+    assert (sum(waits), len(told)) == (sampling.COOLING_SECONDS, 1)
     assert "was hot" in next(watch.notes())
 
 

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from edgeopt import EdgeoptError
-from edgeopt.benchmarking.feeds import make_feeds
+from edgeopt.benchmarking.preparing import make_feeds
 from edgeopt.runtimes.base import FREE_DIMENSION, Spec
 
 SPECS = st.builds(

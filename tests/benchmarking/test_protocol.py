@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from edgeopt.benchmarking import protocol
 from edgeopt.benchmarking.protocol import run_rounds, time_load, warm_up
-from edgeopt.runtimes.timer import PythonTimer
+from edgeopt.runtimes.base import PythonTimer
 
 
 class FakeTimer:

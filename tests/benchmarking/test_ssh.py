@@ -10,10 +10,9 @@ from pathlib import Path
 import pytest
 
 import edgeopt
-from edgeopt.benchmarking.devices.lookup import connected
+from edgeopt.benchmarking.devices import connected
 from edgeopt.benchmarking.devices.ssh import ssh_command
-from edgeopt.benchmarking.results import Incomplete
-from edgeopt.benchmarking.settings import Settings
+from edgeopt.benchmarking.results import Incomplete, Settings
 from tests import commands
 from tests.benchmarking.boards import eventually, loopback_board, script, why_no_board
 from tests.benchmarking.models import dense, weights, write_onnx

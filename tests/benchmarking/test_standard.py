@@ -3,7 +3,7 @@ import pytest
 
 import edgeopt
 from edgeopt.benchmarking import standard
-from edgeopt.benchmarking.settings import Settings
+from edgeopt.benchmarking.results import Settings
 from edgeopt.training.recipe import Recipe
 
 

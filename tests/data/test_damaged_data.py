@@ -11,9 +11,9 @@ import pytest
 from PIL import Image
 from pyarrow import parquet
 
-from edgeopt import archives
+from edgeopt import files
+from edgeopt.data.dataset import Reading
 from edgeopt.data.loading import load_data
-from edgeopt.data.reading import Reading
 from edgeopt.errors import EdgeoptError
 from edgeopt.training.recipe import Recipe
 from edgeopt.training.task import load_task
@@ -129,7 +129,7 @@ def test_a_header_that_declares_too_little_does_not_hide_the_checksum(tmp_path):
 
 @pytest.mark.parametrize("kind", ["npz", "rows", "text", "image"])
 def test_other_bombs(tmp_path, monkeypatch, kind):
-    monkeypatch.setattr(archives, "ALWAYS_ALLOWED_BYTES", 2**20)
+    monkeypatch.setattr(files, "ALWAYS_ALLOWED_BYTES", 2**20)
     path = tmp_path / ("d.npz" if kind == "npz" else "d.parquet")
     if kind == "npz":
         np.savez_compressed(path, x=np.zeros(2**20))

@@ -4,8 +4,8 @@ import struct
 import numpy as np
 import pytest
 
+from edgeopt.data.arrays import DEBIAN_FASHION_MNIST
 from edgeopt.data.loading import load_data
-from edgeopt.data.named import DEBIAN_FASHION_MNIST
 from edgeopt.errors import EdgeoptError
 
 IMAGES = np.arange(60, dtype=np.uint8).reshape(5, 3, 4)

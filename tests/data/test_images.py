@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from edgeopt.data.dataset import Reading
 from edgeopt.data.loading import load_data, load_inputs
-from edgeopt.data.reading import Reading
 from edgeopt.errors import EdgeoptError
 from edgeopt.runtimes.base import Spec
 

@@ -6,7 +6,7 @@ import zipfile
 import numpy as np
 import pytest
 
-from edgeopt.data import named
+from edgeopt.data import arrays
 from edgeopt.data.loading import load_data
 from edgeopt.errors import EdgeoptError
 
@@ -96,7 +96,7 @@ def test_names_go_through_keras(monkeypatch, tmp_path, name):
     def offline():
         raise Exception("URL fetch failure\nno route")
 
-    monkeypatch.setattr(named, "DEBIAN_FASHION_MNIST", tmp_path / "absent")
+    monkeypatch.setattr(arrays, "DEBIAN_FASHION_MNIST", tmp_path / "absent")
     monkeypatch.setattr(getattr(keras.datasets, name), "load_data", lambda: ((X, Y), (X + 1, Y)))
     np.testing.assert_array_equal(load_data(name).x_test, X + 1)
     monkeypatch.setattr(getattr(keras.datasets, name), "load_data", offline)

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from edgeopt.data.dataset import Reading
 from edgeopt.data.labels import encode_labels, known_places, looks_continuous
 from edgeopt.data.loading import load_data
-from edgeopt.data.reading import Reading
 from edgeopt.errors import EdgeoptError
 
 CLEAN = "temp,rpm,state\n-1.5,1200,idle\n2.25,950,worn\n30.0,14000,idle\n"

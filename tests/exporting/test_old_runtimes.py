@@ -9,7 +9,7 @@ from keras import layers as L
 from keras.layers import BatchNormalization as BN
 
 import edgeopt
-from edgeopt.graph.grids import PortScale
+from edgeopt.graph import PortScale
 from tests.c_programs import succeed
 from tests.networks import inputs_for, network
 

@@ -39,7 +39,7 @@ def test_pre_activation_networks_keep_no_multiply(name, tmp_path):
 def test_mobile_networks_keep_no_bn(name, tmp_path):
     result = edgeopt.export(application(name), tmp_path)
     assert all(file.verified for file in result.files)
-    assert {fate.outcome for fate in result.layers if fate.role == "batch_norm"} == {"folded"}
+    assert {fold.outcome for fold in result.layers if fold.role == "batch_norm"} == {"folded"}
     assert ops_left(result) in ((0, 0), (0, 1))
 
 

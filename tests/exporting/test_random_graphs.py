@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 
 import edgeopt
-from edgeopt.exporting.targets import TARGETS
+from edgeopt.exporting.registry import TARGETS
 from tests.networks import inputs_for, predict
 from tests.random_graphs import build_model, recipes
 

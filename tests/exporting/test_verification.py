@@ -11,11 +11,10 @@ from keras.layers import BatchNormalization as BN
 import edgeopt
 from edgeopt.errors import EdgeoptError, VerificationError
 from edgeopt.exporting import pipeline
-from edgeopt.exporting.reading import open_source
+from edgeopt.exporting.registry import open_source
 from edgeopt.exporting.samples import choose_samples
-from edgeopt.exporting.tolerance import Expectation
-from edgeopt.graph import ops
-from edgeopt.graph.maps import Map
+from edgeopt.exporting.verification import Expectation
+from edgeopt.graph import AffineMap, ops
 from tests.networks import network, predict
 
 FORMATS = ["tflite", "onnx", "keras"]
@@ -27,7 +26,7 @@ def corrupt(monkeypatch, layer, scale=1.0, shift=0.0):
 
     def wrongly(*args, **kwargs):
         graph, fates = optimise(*args, **kwargs)
-        graph[layer].op = graph[layer].op.absorb_output(Map.of(scale, shift, 2))
+        graph[layer].op = graph[layer].op.absorb_output(AffineMap.of(scale, shift, 2))
         return graph, fates
 
     monkeypatch.setattr(pipeline, "optimise", wrongly)
@@ -139,7 +138,7 @@ def test_a_single_row_of_data_is_made_up_with_seeded_ones(tmp_path):
 def test_seeded_inputs_suit_the_stored_statistics(layers):
     pixels = np.random.default_rng(0).normal(120, 50, (64, 8, 8, 3)).astype(np.float32)
     model = network((8, 8, 3), layers(), arrays=[pixels])
-    (samples,) = choose_samples(open_source(model, None, None, False).graph, None)
+    (samples,) = choose_samples(open_source(model).graph, None)
     assert (samples.mean(), samples.std()) == pytest.approx((120, 50), rel=0.1)
 
 
@@ -147,7 +146,7 @@ def test_the_float64_run_is_exact_and_leaves_the_model_as_it_was():
     model = network((6,), [L.Dense(4, name="dense"), BN(name="bn")])
     x = np.random.default_rng(0).normal(size=(5, 6)).astype(np.float32)
     kernel, bias, gamma, beta, mean, variance = (w.astype(float) for w in model.get_weights())
-    (precise,) = open_source(model, None, None, False).open([], precise=True)([x])
+    (precise,) = open_source(model).open([], precise=True)([x])
     expected = (x @ kernel + bias - mean) / np.sqrt(variance + 1e-3) * gamma + beta
     np.testing.assert_allclose(precise, expected, atol=1e-9)
     assert predict(model, [x])[0].dtype == np.float32

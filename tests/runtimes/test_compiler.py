@@ -13,7 +13,7 @@ import edgeopt
 from edgeopt.errors import UnsupportedError
 from edgeopt.runtimes import compiler
 from edgeopt.runtimes.compiled import library_of
-from edgeopt.runtimes.variables import words_in
+from edgeopt.runtimes.compiler import words_in
 from tests.c_programs import need, succeed
 
 MODEL = Path(__file__).parents[1] / "fixtures" / "onnx" / "mlp.onnx"

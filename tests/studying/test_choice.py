@@ -3,9 +3,8 @@ import pytest
 from scipy import stats
 
 from edgeopt.errors import UsageError
-from edgeopt.studying.budget import Budget, Cost
 from edgeopt.studying.choice import chance_of_no_loss, choose
-from edgeopt.studying.results import Entry
+from edgeopt.studying.results import Budget, Cost, Entry
 
 FOLDS = np.array([0.90, 0.95, 0.80, 0.85, 0.92])
 WOBBLE = np.array([0.004, -0.004, 0.002, -0.002, 0])

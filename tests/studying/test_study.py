@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import edgeopt
-from edgeopt.benchmarking.devices import lookup
+from edgeopt.benchmarking import devices
 from edgeopt.benchmarking.devices.local import LocalDevice
 from edgeopt.files import sha256
 from edgeopt.training.recipe import read_recipe
@@ -69,7 +69,7 @@ def test_a_diverging_candidate_and_a_refused_format_are_left_out(tmp_path, monke
             assert self.settings.remote_python == "python3.9"
             return super().formats() | {"c": "it has no compiler"}
 
-    monkeypatch.setattr(lookup, "_route", {"a board": Board}.get)
+    monkeypatch.setattr(devices, "_route", {"a board": Board}.get)
     settings = QUICK | {"activations": "relu,tanh", "optimizer": "sgd", "lr": 1, "epochs": 2}
     result = edgeopt.study(
         data=(X, (X[:, 0] > 0).astype(int)),

@@ -6,12 +6,12 @@ import pytest
 import tensorflow as tf
 
 import edgeopt
-from edgeopt.training.geometry import count_weights
+from edgeopt.training.fitting import make_optimizer, training_logits
 from edgeopt.training.network import build_network
-from edgeopt.training.notes import recipe_notes
 from edgeopt.training.recipe import Recipe
+from edgeopt.training.result import recipe_notes
 from edgeopt.training.scaling import measure_scaling
-from edgeopt.training.steps import make_optimizer, training_logits
+from edgeopt.training.task import count_weights
 
 RANDOM = np.random.default_rng(0)
 TABLE = RANDOM.normal(size=(120, 6)).astype("float32")

@@ -5,8 +5,7 @@ from hypothesis import strategies as st
 
 from edgeopt.data.loading import load_data
 from edgeopt.errors import EdgeoptError
-from edgeopt.training.notes import curve_notes, outcome_notes, task_notes
-from edgeopt.training.result import Epoch
+from edgeopt.training.result import Epoch, curve_notes, outcome_notes, task_notes
 from edgeopt.training.scaling import measure_scaling
 from edgeopt.training.splitting import validation_mask
 from edgeopt.training.task import prepare_task

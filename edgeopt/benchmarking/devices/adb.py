@@ -8,13 +8,11 @@ from functools import cached_property
 from pathlib import Path
 
 from edgeopt.benchmarking.devices.base import Sensors
-from edgeopt.benchmarking.devices.benchmark_tool import find_tool, why_no_tool
-from edgeopt.benchmarking.devices.engine import Engine
-from edgeopt.benchmarking.devices.program_engine import ProgramEngine
+from edgeopt.benchmarking.devices.benchmark_tool import ToolEngine, find_tool, why_no_tool
 from edgeopt.benchmarking.devices.remote import RemoteDevice
-from edgeopt.benchmarking.devices.remote_shell import RemoteShell
-from edgeopt.benchmarking.devices.tool_engine import ToolEngine
+from edgeopt.benchmarking.devices.shell import RemoteShell
 from edgeopt.errors import EdgeoptError, brief
+from edgeopt.runtimes.compiler import run_program
 
 HOT_BATTERY_CELSIUS = 40
 SLOWEST_PUSH = 200_000  # bytes a second
@@ -36,14 +34,7 @@ def _adb(*arguments: str, timeout: float) -> subprocess.CompletedProcess[str]:
             "adb was not found; install Android's platform tools, or use --device browser."
         )
     try:
-        return subprocess.run(
-            ["adb", *arguments],
-            input="",
-            capture_output=True,
-            encoding="utf-8",
-            errors="replace",
-            timeout=timeout,
-        )
+        return run_program(["adb", *arguments], timeout=timeout)
     except subprocess.TimeoutExpired:
         raise EdgeoptError(
             f"adb gave no answer for {timeout:.0f} s; check the cable, or raise --timeout."
@@ -111,15 +102,8 @@ class AdbDevice(RemoteDevice):
         }
 
     @cached_property
-    def _tool(self) -> ToolEngine:
+    def _runtimes(self) -> ToolEngine:
         return ToolEngine(self, find_tool(self.settings, self._architecture))
-
-    @cached_property
-    def _programs(self) -> ProgramEngine:
-        return ProgramEngine(self)
-
-    def engine_for(self, format: str) -> Engine:
-        return self._programs if format == "c" else self._tool
 
     def sensors(self) -> Sensors:
         """Most phones hide their thermal zones from the shell, so Android is asked too."""
@@ -132,12 +116,14 @@ class AdbDevice(RemoteDevice):
         return sensors._replace(celsius=sensors.celsius or battery, hot=hot)
 
     def notes(self) -> list[str]:
-        notes = ["This is an emulator: its times say nothing about a phone."] * self._emulated
-        if "_tool" in vars(self):
+        notes = []
+        if self._emulated:
+            notes.append("This is an emulator: its times say nothing about a phone.")
+        if "tflite" in self._formats_run:
             notes.append(
                 "benchmark_model runs TFLite files on one fixed input, and of the slow calls "
                 "gives only the p95."
             )
-        if self.settings.gpu and "_programs" in vars(self):
+        if self.settings.gpu and "c" in self._formats_run:
             notes.append("C runs on the CPU, whatever --gpu says.")
         return notes

@@ -15,10 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from edgeopt.benchmarking.protocol import Load, Point
-from edgeopt.benchmarking.settings import Settings
-from edgeopt.errors import UsageError
-from edgeopt.runtimes.base import Spec
-from edgeopt.runtimes.ops import Executed
+from edgeopt.benchmarking.results import Settings
+from edgeopt.runtimes.base import Executed, Spec
 
 
 class Opened(NamedTuple):
@@ -70,17 +68,33 @@ class Sensors(NamedTuple):
     under_voltage: bool = False
 
 
-class Device(ABC):
-    # Of the fields in `settings.DEVICE_OPTIONS`, those that this route obeys; others are refused.
+class Engine(ABC):
+    """One way of running models. A device is one, and may hand each format on to another."""
+
+    @abstractmethod
+    def load(self, models: Sequence[Model]) -> list[Opened]:
+        """Moves the models and their inputs over, and runs each for its outputs."""
+
+    @abstractmethod
+    def run_process(self, plan: Plan) -> Process:
+        """Times every model in a fresh process, or the nearest thing that the device has."""
+
+    @abstractmethod
+    def sustain(self, index: int, seconds: float, pace: float) -> list[Point]:
+        """Calls one model for `seconds`, as `protocol.sustain` does."""
+
+
+class Device(Engine):
+    # Of the fields in `DEVICE_OPTIONS`, those that this route obeys; others are refused.
     options: tuple[str, ...] = ()
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
 
-    def connect(self) -> None:  # noqa: B027
+    def connect(self) -> None:
         """Fails early if the device is out of reach. Waiting for a person belongs in `load`."""
 
-    def close(self) -> None:  # noqa: B027
+    def close(self) -> None:
         """Stops and removes everything. Called after any fault too, so it must not raise."""
 
     @abstractmethod
@@ -92,24 +106,12 @@ class Device(ABC):
         return "generic"
 
     @abstractmethod
-    def load(self, models: Sequence[Model]) -> list[Opened]:
-        """Moves the models and their inputs over, and runs each for its outputs."""
-
-    @abstractmethod
     def hardware(self) -> dict[str, Any]:
         """JSON facts for the record: at least `cpu`, a name, and `pinned_cores`, a list or None."""
 
     def versions(self) -> dict[str, str]:
         """Of software other than the runtimes."""
         return {}
-
-    @abstractmethod
-    def run_process(self, plan: Plan) -> Process:
-        """Times every model in a fresh process, or the nearest thing that the device has."""
-
-    def sustain(self, index: int, seconds: float, pace: float) -> list[Point]:
-        """Calls one model for `seconds`, as `protocol.sustain` does. Needs the option `sustain`."""
-        raise UsageError(f"--device {self.settings.device} has no --sustain; leave it out.")
 
     def sensors(self) -> Sensors:
         return Sensors()

@@ -1,27 +1,100 @@
-"""This computer as a device: each job runs in a fresh worker process."""
+"""This computer as a device, and the host's side of `benchmarking.worker`, wherever that runs."""
 
 import json
 import os
 import platform
-import subprocess
 import sys
-from collections.abc import Sequence
+from abc import abstractmethod
+from base64 import b64decode
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing, suppress
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from edgeopt.benchmarking.devices import jobs
-from edgeopt.benchmarking.devices.base import Device, Model, Opened, Plan, Process, Sensors
-from edgeopt.benchmarking.devices.channel import Channel
+from edgeopt.benchmarking.devices.base import Device, Engine, Model, Opened, Plan, Process, Sensors
 from edgeopt.benchmarking.devices.machine import Machine
-from edgeopt.benchmarking.protocol import Point
-from edgeopt.benchmarking.settings import Settings
-from edgeopt.runtimes.compiler import why_no_compiler
+from edgeopt.benchmarking.devices.shell import Channel
+from edgeopt.benchmarking.protocol import PACED_CALLS, Load, Point
+from edgeopt.benchmarking.results import Settings
+from edgeopt.errors import EdgeoptError, brief
+from edgeopt.runtimes.base import Executed
+from edgeopt.runtimes.compiler import run_program, why_no_compiler
+
+Message = dict[str, Any]
 
 
-def run_locally(job: jobs.Record, settings: Settings, silence: float = 0.0) -> jobs.Record:
+class WorkerJobs(Engine):
+    """Times the models of `_orders`, each job in a fresh worker."""
+
+    _orders: list[Message]
+
+    @abstractmethod
+    def _run_job(self, job: Message, silence: float) -> Message:
+        """A job may rightly be silent for so many seconds."""
+
+    def run_process(self, plan: Plan) -> Process:
+        job = {"task": "time", "models": self._orders, **plan._asdict()}
+        answer = self._run_job(job, PACED_CALLS * plan.pace)
+        loads = [[Load(*record) for record in records] for records in answer["loads"]]
+        return Process(loads, answer["overheads"])
+
+    def sustain(self, index: int, seconds: float, pace: float) -> list[Point]:
+        job = {"task": "sustain", "models": [self._orders[index]], "seconds": seconds, "pace": pace}
+        return [Point(*point) for point in self._run_job(job, seconds + pace)["points"]]
+
+
+def order_for(model: Model, runtime: str) -> Message:
+    """A model's entry in a job."""
+    return {
+        "label": model.label,
+        "path": str(model.path),
+        "opener": model.opener,
+        "options": model.options,
+        "runtime": runtime,
+        "feeds": str(model.feeds_file),
+    }
+
+
+def opened_from(facts: Message) -> Opened:
+    calls = facts.get("outputs")
+    return Opened(
+        runtime=facts["runtime"],
+        version=facts["version"],
+        outputs=calls and [[np.load(BytesIO(b64decode(text))) for text in call] for call in calls],
+        executed=facts["executed"] and Executed(*facts["executed"]),
+        native=facts["native"],
+    )
+
+
+def result_of(job: Message, lines: Iterable[str], ending: Callable[[], str]) -> Message:
+    """Reads a worker's lines to their end. `ending` says how it died, if it gave no answer."""
+    answer: Message = {"model": "the models"}
+    for line in lines:
+        if line.startswith('{"') and line.endswith("}"):
+            answer.update(json.loads(line))
+    if "result" in answer:
+        return answer["result"]
+    if "refusal" in answer:
+        raise EdgeoptError(answer["refusal"])
+    if "failure" in answer:
+        fed = any("feeds" in order for order in job["models"])
+        advice = " (if it needs particular inputs, pass --data)" if fed else ""
+        raise EdgeoptError(f"cannot run {answer['model']}: {answer['failure']}{advice}")
+    raise EdgeoptError(
+        f"the runtime crashed on {answer['model']} ({ending()}); "
+        "the file may be damaged, or too large for the memory."
+    )
+
+
+def describe_ending(status: int, log: list[str]) -> str:
+    how = f"signal {-status}" if status < 0 else f"exit code {status}"
+    return how + "".join(f"; {brief(line)}" for line in log[-1:])
+
+
+def run_locally(job: Message, settings: Settings, silence: float = 0.0) -> Message:
     command = [sys.executable, "-P", "-m", "edgeopt.benchmarking.worker"]
     environment = {
         **os.environ,
@@ -31,10 +104,10 @@ def run_locally(job: jobs.Record, settings: Settings, silence: float = 0.0) -> j
     with closing(Channel(command, "the runtime", environment)) as worker:
         worker.send(json.dumps({"threads": settings.threads, **job}).encode() + b"\n")
         lines = worker.lines(settings.timeout + silence)
-        return jobs.result_of(job, lines, lambda: jobs.describe_ending(*worker.close(grace=5)))
+        return result_of(job, lines, lambda: describe_ending(*worker.close(grace=5)))
 
 
-class LocalDevice(Device):
+class LocalDevice(WorkerJobs, Device):
     options = ("cores", "pace", "sustain")
 
     def connect(self) -> None:
@@ -52,7 +125,7 @@ class LocalDevice(Device):
         return "host"
 
     def load(self, models: Sequence[Model]) -> list[Opened]:
-        self._orders = [jobs.order_for(model, model.on_host.runtime) for model in models]
+        self._orders = [order_for(model, model.on_host.runtime) for model in models]
         return [model.on_host for model in models]
 
     def hardware(self) -> dict[str, Any]:
@@ -67,16 +140,10 @@ class LocalDevice(Device):
     def versions(self) -> dict[str, str]:
         return {"python": platform.python_version(), "numpy": np.__version__}
 
-    def run_process(self, plan: Plan) -> Process:
-        return jobs.time_orders(self._run_job, self._orders, plan)
-
-    def sustain(self, index: int, seconds: float, pace: float) -> list[Point]:
-        return jobs.sustain_order(self._run_job, self._orders[index], seconds, pace)
-
     def sensors(self) -> Sensors:
         return self._machine.sensors()._replace(hot=False)  # a laptop's usual heat is no fault
 
-    def _run_job(self, job: jobs.Record, silence: float) -> jobs.Record:
+    def _run_job(self, job: Message, silence: float) -> Message:
         return run_locally({**job, "cores": self._cores}, self.settings, silence)
 
 
@@ -92,5 +159,5 @@ def _read(patterns: Sequence[str]) -> dict[str, str]:
 def _processor() -> str:
     if sys.platform == "darwin":
         query = ["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"]
-        return subprocess.run(query, capture_output=True, encoding="utf-8").stdout.strip()
+        return run_program(query).stdout.strip()
     return platform.processor() or platform.machine()

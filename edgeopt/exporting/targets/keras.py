@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from edgeopt.data.card import store_card
-from edgeopt.exporting.targets.base import Settings, Target, for_keras, refuse_carried_onnx
-from edgeopt.graph.graph import Graph
+from edgeopt.exporting.targets import PortScales, Settings, Target, for_keras, refuse_carried_onnx
+from edgeopt.graph import Graph
 from edgeopt.runtimes.base import Runner
 
 
@@ -17,13 +17,13 @@ class KerasTarget(Target):
         self._custom_objects: dict[str, Any] = {}
         self._operators: dict[Path, list[str]] = {}
 
-    def write(self, graph: Graph, path: Path) -> None:
+    def write(self, graph: Graph, path: Path, scales: PortScales = None) -> None:
         refuse_carried_onnx(graph)
         from edgeopt.formats.keras.writer import build_keras, custom_objects_of
 
         model = build_keras(for_keras(graph))
         model.save(path)
-        if card := graph.origin.get("card"):
+        if card := self.settings.card:
             store_card(path, card)
         self._custom_objects = custom_objects_of(model)
         self._operators[path] = [type(op).__name__ for op in model.operations[len(graph.inputs) :]]
@@ -35,7 +35,7 @@ class KerasTarget(Target):
         return load_keras(path, custom_objects=self._custom_objects, trust=True)
 
     def open(self, path: Path) -> Runner:
-        from edgeopt.runtimes.keras_model import KerasRunner
+        from edgeopt.formats.keras.source import KerasRunner
 
         return KerasRunner(self.model(path))
 

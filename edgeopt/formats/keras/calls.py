@@ -6,7 +6,7 @@ from typing import Any
 
 import keras
 
-from edgeopt.graph.graph import Graph, Tensor
+from edgeopt.graph import Graph, Origin, Tensor
 from edgeopt.graph.ops import Op, Transpose
 
 
@@ -29,12 +29,13 @@ class CarriedCall:
 
 
 @dataclass(frozen=True)
-class KerasOrigin:
+class KerasOrigin(Origin):
     """The model's name, and its inputs' and outputs' nesting with their names as leaves."""
 
-    name: str
-    inputs: Any
-    outputs: Any
+    format = "keras"
+    name: str = "model"
+    inputs: Any = None
+    outputs: Any = None
 
 
 @dataclass(frozen=True)

@@ -10,34 +10,23 @@ import numpy as np
 from keras import activations, layers
 
 from edgeopt.formats.keras.calls import Call, NotNative
-from edgeopt.formats.keras.legacy.layers import (
+from edgeopt.formats.keras.keras2.layers import (
     AsymmetricUpSampling2D,
     CausalSeparableConv1D,
     MultiAxisBatchNormalization,
     keras2_hard_sigmoid,
 )
-from edgeopt.formats.limits import refuse_if_huge
-from edgeopt.graph import ops
-from edgeopt.graph.graph import Tensor
-from edgeopt.graph.maps import Map, along, constant, fits
-from edgeopt.graph.window import Window
+from edgeopt.formats.source import refuse_if_huge
+from edgeopt.graph import FUNCTIONS, AffineMap, Tensor, Window, along, constant, fits, ops
 
 Reader = Callable[[Call], Tensor]
 READERS: dict[type, tuple[Reader, frozenset[str]]] = {}
 
-ACTIVATIONS = {
-    activations.relu: ops.Activation("relu"),
-    activations.relu6: ops.Activation("clip"),
-    activations.leaky_relu: ops.Activation("leaky_relu", 0.2),
-    activations.elu: ops.Activation("elu"),
-    activations.selu: ops.Activation("selu"),
-    activations.tanh: ops.Activation("tanh"),
-    activations.sigmoid: ops.Activation("sigmoid"),
-    activations.silu: ops.Activation("swish"),
-    activations.hard_silu: ops.Activation("hard_swish"),
-    activations.hard_sigmoid: ops.Activation("hard_sigmoid", 1 / 6),
-    keras2_hard_sigmoid: ops.Activation("hard_sigmoid", 0.2),
+NAMED_ACTIVATIONS = {
+    row.keras: ops.Activation(name, row.alpha) for name, row in FUNCTIONS.items() if row.keras
 }
+ACTIVATIONS = {activations.get(name): op for name, op in NAMED_ACTIVATIONS.items()}
+ACTIVATIONS[keras2_hard_sigmoid] = ops.Activation("hard_sigmoid", 0.2)
 _CONV_OPTIONS = (
     "filters kernel_size strides padding data_format dilation_rate groups depth_multiplier "
     "activation use_bias"
@@ -109,10 +98,8 @@ def _conv_transpose(call: Call) -> Tensor:
     # The crops do not depend on the size, so Keras is asked about any one size.
     probe, rank = 8, call.input.rank
     sizes = layer.compute_output_shape((1, *[probe] * (rank - 1)))
-    crops = []
-    for axis, size in enumerate(
-        sizes[2:] if layer.data_format == "channels_first" else sizes[1:-1]
-    ):
+    crops, channels_first = [], layer.data_format == "channels_first"
+    for axis, size in enumerate(sizes[2:] if channels_first else sizes[1:-1]):
         excess = (probe - 1) * window.strides[axis] + window.spans[axis] - size
         before = max(excess, 0) // 2 if layer.padding == "same" else 0
         crops.append((before, excess - before))
@@ -160,7 +147,7 @@ def affine(call: Call, tensor: Tensor, scale: Any, shift: Any, role: Any = "arit
     sample = (1, *tensor.shape[1:])
     if not all(fits(np.shape(each), sample) and np.isfinite(each).all() for each in (scale, shift)):
         raise NotNative
-    return call.add(ops.Affine(Map.of(scale, shift, tensor.rank), role), tensor)
+    return call.add(ops.Affine(AffineMap.of(scale, shift, tensor.rank), role), tensor)
 
 
 @reads(layers.Rescaling, options="scale offset")
@@ -339,7 +326,9 @@ def _merge(call: Call) -> Tensor:
     def widened(tensor: Tensor) -> Tensor:
         sample = (1,) * (rank - tensor.rank) + tensor.shape[1:]
         return (
-            call.add(ops.Reshape(sample), tensor, suffix="/widen") if tensor.rank < rank else tensor
+            tensor
+            if tensor.rank == rank
+            else call.add(ops.Reshape(sample), tensor, suffix="/widen")
         )
 
     multiplies = isinstance(layer, layers.Multiply)

@@ -9,21 +9,22 @@ from keras import ops as keras_ops
 
 from edgeopt.formats.keras import layer_readers as shared
 from edgeopt.formats.keras.calls import Call, NotNative
+from edgeopt.formats.keras.internals import operation_of
 from edgeopt.formats.keras.layer_readers import reads
-from edgeopt.graph import ops
-from edgeopt.graph.graph import Tensor
+from edgeopt.graph import Tensor, ops
 
 _PROBE = keras.KerasTensor((1, 2))
 
 
 def _class(function: Any, *args: Any, **kwargs: Any) -> type:
     """The class that records a call of `function`. Keras exports the functions only."""
-    return type(function(*(args or [_PROBE]), **kwargs)._keras_history.operation)
+    return type(operation_of(function(*(args or [_PROBE]), **kwargs)))
 
 
 _ACTIVATIONS = {
-    _class(getattr(keras_ops, name)): shared.ACTIVATIONS[getattr(keras.activations, name)]
-    for name in ("relu", "relu6", "selu", "tanh", "sigmoid", "silu", "hard_silu", "hard_sigmoid")
+    _class(getattr(keras_ops, name)): op
+    for name, op in shared.NAMED_ACTIVATIONS.items()
+    if hasattr(keras_ops, name) and name not in ("elu", "leaky_relu")  # which have an option
 }
 _ADD, _SUBTRACT, _MULTIPLY, _DIVIDE, _TRUE_DIVIDE = (
     _class(getattr(keras_ops, name), _PROBE, 1.0)
@@ -45,11 +46,9 @@ def _activation(call: Call) -> Tensor:
 @reads(_class(keras_ops.clip, _PROBE, 0, 1), options="x_min x_max")
 def _clip(call: Call) -> Tensor:
     low, high = call.layer.x_min, call.layer.x_max
-    if not (np.isscalar(low) and np.isscalar(high)):
+    if not all(map(np.isscalar, (low, high))):
         raise NotNative
-    return call.add(
-        ops.Activation("clip", bounds=(float(call.layer.x_min), float(call.layer.x_max)))
-    )
+    return call.add(ops.Activation("clip", bounds=(float(low), float(high))))
 
 
 @reads(_ADD, _SUBTRACT, _MULTIPLY, _DIVIDE, _TRUE_DIVIDE)

@@ -12,10 +12,10 @@ from keras import layers, tree
 import edgeopt.formats.keras.operation_readers  # noqa: F401  (registers its readers)
 from edgeopt.errors import EdgeoptError
 from edgeopt.formats.keras.calls import Call, CarriedCall, NotNative
+from edgeopt.formats.keras.internals import all_layers, calls_in, functional_form
+from edgeopt.formats.keras.keras2.layers import MultiAxisBatchNormalization
 from edgeopt.formats.keras.layer_readers import ACTIVATIONS, READERS
-from edgeopt.formats.keras.legacy.layers import MultiAxisBatchNormalization
-from edgeopt.graph import ops
-from edgeopt.graph.graph import Graph, Tensor
+from edgeopt.graph import Graph, Tensor, ops
 
 _NO_EFFECT = ("name", "trainable", "dtype", "_initializer", "_regularizer", "_constraint")
 _BATCH_NORMS = (layers.BatchNormalization, MultiAxisBatchNormalization)
@@ -27,16 +27,6 @@ _MASK_BLIND = (*_BATCH_NORMS, layers.TimeDistributed)
 Hook = tuple[Any, str, int]
 
 
-def functional_form(model: Any) -> Any:
-    """The model's graph of layers, or None for one that is plain Python code."""
-    inner = getattr(model, "_functional", model)
-    has_graph = isinstance(inner, keras.Model) and isinstance(inner, keras.Function)
-    return inner if has_graph and type(model).call in _STOCK_CALLS else None
-
-
-_STOCK_CALLS = (keras.Sequential.call, keras.src.models.Functional.call)
-
-
 class Reader:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
@@ -46,10 +36,8 @@ class Reader:
     def read(self, model: Any, inputs: Sequence[Tensor], training: bool = False) -> list[Tensor]:
         """Goes through the calls in the order that Keras itself runs them."""
         values = {id(old): new for old, new in zip(model.inputs, inputs, strict=True)}
-        for depth in sorted(model._nodes_by_depth, reverse=True):
-            for node in model._nodes_by_depth[depth]:
-                if node.is_input:
-                    continue
+        for node in calls_in(model):
+            if not node.is_input:
                 args, kwargs = node.arguments.fill_in(values)
                 call = Call(self.graph, node.operation.name, node.operation, args, kwargs)
                 results = self._call(call, node, bool(kwargs.get("training", training)))
@@ -111,9 +99,8 @@ class Reader:
             return tensor
         name = call.name if isinstance(layer, layers.Activation) else f"{call.name}/activation"
         if function in ACTIVATIONS or (function is keras.activations.softmax and tensor.rank > 1):
-            result = self.graph.add(
-                name, ACTIVATIONS.get(function, ops.Softmax(tensor.rank - 1)), tensor
-            )
+            op = ACTIVATIONS.get(function, ops.Softmax(tensor.rank - 1))
+            result = self.graph.add(name, op, tensor)
             assert result.producer
             if self._calls[id(layer)]:
                 self.hooks[result.producer.name] = (layer, "activation", self._calls[id(layer)] - 1)
@@ -127,9 +114,8 @@ class Reader:
             except NotNative:
                 pass
         kind = getattr(layer.activation, "__name__", type(function).__name__)
-        return self.graph.add(
-            name, ops.Opaque("keras", kind, CarriedCall(function, ([tensor], {}))), tensor
-        )
+        carried = CarriedCall(function, ([tensor], {}))
+        return self.graph.add(name, ops.Opaque("keras", kind, carried), tensor)
 
     def _carry(self, call: Call, node: Any, reason: str) -> list[Tensor]:
         layer = call.layer
@@ -161,7 +147,7 @@ def _on_last_axis(layer: Any) -> bool:
 
 def _refuse_unrepeatable(layer: Any, training: bool) -> None:
     """An export must give the same answer for a sample whatever came before it or with it."""
-    for part in layer._flatten_layers() if isinstance(layer, layers.Layer) else ():
+    for part in all_layers(layer):
         if getattr(part, "stateful", False):
             raise EdgeoptError(
                 f"layer '{part.name}' is stateful, and an exported file keeps no state between "

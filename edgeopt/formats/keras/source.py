@@ -1,107 +1,110 @@
-"""A Keras model as the source of an export."""
+"""A Keras model as the source of an export, and as the oracle that exports are compared with."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from functools import partial
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
 import numpy as np
 
-from edgeopt.errors import EdgeoptError, brief
+from edgeopt.errors import EdgeoptError, explained
 from edgeopt.formats.keras.calls import KerasOrigin
+from edgeopt.formats.keras.internals import (
+    Copies,
+    all_layers,
+    functional_form,
+    graph_of,
+    operation_of,
+)
 from edgeopt.formats.keras.loading import deep_recursion
-from edgeopt.formats.keras.reader import Reader, functional_form
-from edgeopt.formats.source import InputShapes, Run, Source, fixed_shapes
-from edgeopt.graph.graph import Graph
+from edgeopt.formats.keras.reader import Reader
+from edgeopt.formats.source import InputShapes, Source, fixed_shapes, judged_by
+from edgeopt.graph import Graph, Names
 from edgeopt.graph.ops import Cast
-from edgeopt.runtimes.keras_model import KerasRunner
+from edgeopt.runtimes.base import Run, Runner, Spec
 
 _TRANSPOSED = tuple(getattr(keras.layers, f"Conv{rank}DTranspose") for rank in (1, 2, 3))
+
+
+class KerasRunner(Runner):
+    """Takes a built model. Ports are named by their dict keys, or else by their layers."""
+
+    def __init__(self, model: keras.Model) -> None:
+        self.model = model = graph_of(model)
+        names = Names()
+        self.inputs = _specs(model.input, names)
+        self.outputs = _specs(model.output, names)
+
+    def _invoke(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+        with explained("Keras cannot run the model", "check it and its inputs"):
+            tensors = [keras.ops.convert_to_tensor(array) for array in arrays]
+            nested = keras.tree.pack_sequence_as(self.model.input, tensors)
+            results = self.model(nested, training=False)
+        return [keras.ops.convert_to_numpy(result) for result in keras.tree.flatten(results)]
+
+    def try_once(self) -> None:
+        self._invoke([np.zeros(spec.default_shape(), spec.dtype) for spec in self.inputs])
+
+
+def _specs(structure: Any, names: Names) -> list[Spec]:
+    specs = []
+    for path, tensor in keras.tree.flatten_with_path(structure):
+        keys = [key for key in path if isinstance(key, str)]
+        name = names.fresh("_".join(keys) or operation_of(tensor).name)
+        dtype = np.dtype(object if tensor.dtype == "string" else tensor.dtype)
+        specs.append(Spec(name, tuple(tensor.shape), dtype))
+    return specs
 
 
 class KerasSource(Source):
     def __init__(self, model: keras.Model, input_shapes: InputShapes | None = None) -> None:
         functional = functional_form(model) or _traced(model, input_shapes)
         self._runner = runner = KerasRunner(functional)
-        nestings = (
-            keras.tree.pack_sequence_as(structure, [spec.name for spec in specs])
-            for structure, specs in (
-                (functional.input, runner.inputs),
-                (functional.output, runner.outputs),
-            )
-        )
-        graph = Graph({"keras": KerasOrigin(model.name, *nestings)})
+        inputs, outputs = ([spec.name for spec in side] for side in (runner.inputs, runner.outputs))
+        nested = keras.tree.pack_sequence_as
+        origin = nested(functional.input, inputs), nested(functional.output, outputs)
+        reader = Reader(graph := Graph(KerasOrigin(model.name, *origin)))
         shapes = fixed_shapes({spec.name: spec.shape for spec in runner.inputs}, input_shapes)
-        inputs = [graph.add_input(s.name, shapes[s.name], s.dtype.name) for s in runner.inputs]
-        reader = Reader(graph)
-        for spec, tensor in zip(runner.outputs, reader.read(functional, inputs), strict=True):
+        tensors = [graph.add_input(s.name, shapes[s.name], s.dtype.name) for s in runner.inputs]
+        with judged_by(runner.try_once):
+            tensors = reader.read(functional, tensors)
+        for spec, tensor in zip(runner.outputs, tensors, strict=True):
             if tensor.dtype != spec.dtype.name:
                 tensor = graph.add(f"{spec.name}/cast", Cast(spec.dtype.name), tensor)
             graph.outputs[spec.name] = tensor
-        self._forgetful = list(_forgetting_dead_tensors(functional))
         self.graph, self._hooks = graph.rewritten(), reader.hooks
 
     def can_tap(self, node: str) -> bool:
         return node in self._hooks
 
     def open(self, taps: Sequence[str], *, precise: bool = False) -> Run:
-        return partial(self._run, taps, precise)
+        """The outputs are the model's own. A copy gives the taps, and what the model cannot."""
+        model, hooks = self._runner.model, [self._hooks[tap] for tap in taps]
+        transposed = [each for each in all_layers(model) if isinstance(each, _TRANSPOSED)]
+        transposed = [each for each in transposed if each.data_format == "channels_first"]
+        if not (taps or precise or transposed):
+            return self._runner.run
+        copies, seen = Copies(float64=precise), defaultdict[int, list[np.ndarray]](list)
+        for layer in transposed:
+            copies(layer, call=_in_channels_last(copies(layer)))
+        for owner, name in {id(owner): (owner, name) for owner, name, _ in hooks}.values():
+            copies(owner, **{name: _watching(getattr(copies(owner), name), seen[id(owner)])})
+        watched = KerasRunner(copies(model))
 
-    def _run(
-        self, taps: Sequence[str], precise: bool, inputs: list[np.ndarray]
-    ) -> list[np.ndarray]:
-        hooks = [self._hooks[tap] for tap in taps]
-        seen: dict[int, list[np.ndarray]] = {}
-        with ExitStack() as stack:
-            for owner, attribute, _ in hooks:
-                if id(owner) not in seen:
-                    watcher = _watching(getattr(owner, attribute), seen.setdefault(id(owner), []))
-                    stack.enter_context(_swapped(owner, attribute, watcher))
-            for layer in self._runner.model._flatten_layers() if precise else ():
-                if not getattr(layer, "quantization_mode", None):
-                    stack.enter_context(_swapped(layer, "_dtype_policy", _Float64("float32")))
-            for layer in self._runner.model._flatten_layers():
-                if isinstance(layer, _TRANSPOSED) and layer.data_format == "channels_first":
-                    stack.enter_context(_computed_channels_last(layer))
-            for arguments, fill_in in self._forgetful:
-                stack.enter_context(_swapped(arguments, "fill_in", fill_in))
-            try:
+        def run(inputs: list[np.ndarray]) -> list[np.ndarray]:
+            for calls in seen.values():
+                calls.clear()
+            outputs, count = watched.run(inputs), len(inputs[0])
+            if not (precise or transposed):
                 outputs = self._runner.run(inputs)
-            except Exception as error:
-                raise EdgeoptError(f"Keras cannot run the source model: {brief(error)}") from error
-        count = len(inputs[0])
-        # A model with a fixed batch size runs in several passes, each with the same calls.
-        passes = -(-count // (self._runner.inputs[0].shape[0] or count))
-        for owner, _, index in hooks:
-            calls = seen[id(owner)]
-            outputs.append(np.concatenate(calls[index :: len(calls) // passes])[:count])
-        return outputs
+            # A model with a fixed batch size runs in several passes, each with the same calls.
+            passes = -(-count // (watched.inputs[0].shape[0] or count))
+            for owner, _, index in hooks:
+                calls = seen[id(owner)]
+                outputs.append(np.concatenate(calls[index :: len(calls) // passes])[:count])
+            return outputs
 
-
-class _Float64(keras.DTypePolicy):
-    """Mixed precision the other way round: float32 weights, widened for each use."""
-
-    compute_dtype = "float64"
-
-
-def _forgetting_dead_tensors(model: Any) -> Iterator[tuple[Any, Callable[..., Any]]]:
-    """For each call's arguments, a `fill_in` that lets go of the tensors that no later call reads.
-
-    Keras itself keeps every layer's output until the model returns.
-    """
-
-    def fill_in(arguments: Any, dead: set[int], values: dict[int, Any]) -> Any:
-        filled = type(arguments).fill_in(arguments, values)
-        values.update(dict.fromkeys(dead))
-        return filled
-
-    needed = set(map(id, model.outputs))
-    for depth in sorted(model._nodes_by_depth):
-        for node in reversed(model._nodes_by_depth[depth]):
-            dead = set(map(id, node.input_tensors)) - needed
-            needed |= dead
-            yield node.arguments, partial(fill_in, node.arguments, dead)
+        return run
 
 
 def _watching(function: Callable[..., Any], seen: list[np.ndarray]) -> Callable[..., Any]:
@@ -112,31 +115,11 @@ def _watching(function: Callable[..., Any], seen: list[np.ndarray]) -> Callable[
     return watcher
 
 
-@contextmanager
-def _swapped(owner: Any, attribute: str, value: Any) -> Iterator[None]:
-    """Goes through the instance's dict, as Keras tracks what is set on a layer."""
-    own = vars(owner)
-    original = {attribute: own[attribute]} if attribute in own else {}
-    own[attribute] = value
-    try:
-        yield
-    finally:
-        del own[attribute]
-        own.update(original)
-
-
-@contextmanager
-def _computed_channels_last(layer: Any) -> Iterator[None]:
+def _in_channels_last(layer: Any) -> Callable[[Any], Any]:
     """Without oneDNN, TensorFlow has no channels-first transposed convolution for the CPU."""
-    call, activation = layer.call, layer.activation
-
-    def moved(tensor: Any) -> Any:
-        with _swapped(layer, "data_format", "channels_last"), _swapped(layer, "activation", None):
-            result = call(keras.ops.moveaxis(tensor, 1, -1))
-        return activation(keras.ops.moveaxis(result, -1, 1))
-
-    with _swapped(layer, "call", moved):
-        yield
+    moved = Copies()(layer, data_format="channels_last", activation=None)
+    move = keras.ops.moveaxis
+    return lambda tensor: layer.activation(move(moved.call(move(tensor, 1, -1)), -1, 1))
 
 
 def _traced(model: keras.Model, input_shapes: InputShapes | None) -> keras.Model:

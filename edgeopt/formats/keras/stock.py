@@ -5,7 +5,7 @@ Ports go in and come out as `in_0`, `out_0` and so on, because the converters al
 
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from typing import Any
 
 import keras
@@ -13,64 +13,54 @@ import numpy as np
 import tensorflow as tf
 from ai_edge_litert import schema_py_generated as schema
 
-from edgeopt.errors import UnsupportedError, brief
+from edgeopt.errors import UnsupportedError, brief, explained
 from edgeopt.formats.keras.calls import CarriedCall
+from edgeopt.formats.keras.internals import Copies, all_layers
 from edgeopt.formats.keras.writer import build_keras
-from edgeopt.graph.graph import Graph, Node, Tensor
+from edgeopt.graph import Graph, Node
 from edgeopt.graph.ops import Opaque
+from edgeopt.runtimes.batching import calls_of
 
 _ONNX_OPSET = 15
 _LONGEST_UNROLLED = 200
 
 
-def stock_tflite(graph: Graph, precision: str | None, calibration: Sequence[np.ndarray]) -> bytes:
-    """`precision` is None, "fp16" or "int8", and only the last needs `calibration`."""
+def stock_tflite(graph: Graph, precision: str, calibration: Sequence[np.ndarray]) -> bytes:
+    """`precision` is "float32", "fp16" or "int8", and only the last needs `calibration`."""
     for name, tensor in graph.inputs.items():
         if None in tensor.shape[1:]:
             raise UnsupportedError(
                 f"input '{name}' needs a fixed size in TFLite, because of {graph.carried()[0]}; "
                 "give --input-shape."
             )
-    with _unrolled(graph) if precision == "int8" else nullcontext():
-        content = _blaming_a_layer(_to_tflite, graph, "needs Flex ops or others that TFLite lacks")
-        if precision == "int8" and schema.Model.GetRootAs(content).SubgraphsLength() > 1:
-            raise UnsupportedError(
-                f"the stock quantizer crashes on loops, such as a recurrent layer of over "
-                f"{_LONGEST_UNROLLED} steps; use --quantize fp16."
-            )
-        return _reduced(graph, precision, calibration) if precision else content
+    if precision == "int8":
+        graph = _unrolled(graph)
+    content = _blaming_a_layer(_to_tflite, graph, "needs Flex ops or others that TFLite lacks")
+    if precision == "int8" and schema.Model.GetRootAs(content).SubgraphsLength() > 1:
+        raise UnsupportedError(
+            f"the stock quantizer crashes on loops, such as a recurrent layer of over "
+            f"{_LONGEST_UNROLLED} steps; use --quantize fp16."
+        )
+    return content if precision == "float32" else _quantized(graph, precision, calibration)
 
 
-@contextmanager
-def _unrolled(graph: Graph) -> Iterator[None]:
-    """Recurrent layers are written out step by step, so that they make no loop."""
-    short = (
-        node
-        for node in graph.carried()
-        if max(filter(None, (1, *node.input.shape[1:2]))) <= _LONGEST_UNROLLED
-    )
-    carried = (node.op.payload.operation for node in short if isinstance(node.op, Opaque))
-    parts = (
-        part
-        for layer in carried
-        if isinstance(layer, keras.Layer)
-        for part in layer._flatten_layers()
-    )
-    rolled = [part for part in parts if isinstance(part, keras.layers.RNN) and not part.unroll]
-    try:
-        for layer in rolled:
-            layer.unroll = True
-        yield
-    finally:
-        for layer in rolled:
-            layer.unroll = False
+def _unrolled(graph: Graph) -> Graph:
+    """With recurrent layers written out step by step, so that they make no loop."""
+    graph, copies = graph.rewritten(), Copies()
+    for node in graph:
+        if isinstance(op := node.op, Opaque):
+            call, steps = op.payload, max(filter(None, (1, *node.input.shape[1:2])))
+            for layer in all_layers(call.operation) if steps <= _LONGEST_UNROLLED else ():
+                if isinstance(layer, keras.layers.RNN):
+                    copies(layer, unroll=True)
+                    node.op = replace(op, payload=replace(call, operation=copies(call.operation)))
+    return graph
 
 
-def _reduced(graph: Graph, precision: str, calibration: Sequence[np.ndarray]) -> bytes:
+def _quantized(graph: Graph, precision: str, calibration: Sequence[np.ndarray]) -> bytes:
     def samples() -> Iterator[dict[str, np.ndarray]]:
-        batch = next(iter(graph.inputs.values())).shape[0] or 1
-        for row in range(0, len(calibration[0]) - batch + 1, batch):
-            yield {f"in_{i}": array[row : row + batch] for i, array in enumerate(calibration)}
+        for arrays in calls_of(graph, calibration):
+            yield {f"in_{index}": array for index, array in enumerate(arrays)}
 
     def configure(converter: Any) -> None:
         converter.optimizations = [tf.lite.Optimize.DEFAULT]
@@ -79,10 +69,8 @@ def _reduced(graph: Graph, precision: str, calibration: Sequence[np.ndarray]) ->
         else:
             converter.representative_dataset = samples
 
-    try:
+    with explained("the stock quantizer failed", "try another format", kind=UnsupportedError):
         return _to_tflite(graph, configure)
-    except Exception as error:
-        raise UnsupportedError(f"the stock quantizer failed: {brief(error)}") from error
 
 
 def stock_onnx(graph: Graph) -> Any:
@@ -112,16 +100,16 @@ def _alone(node: Node) -> Graph:
 def _endpoint(graph: Graph, batch: int | None) -> tuple[keras.Model, Any, list[tf.TensorSpec]]:
     model = build_keras(graph)
 
-    def spec(index: int, tensor: Tensor) -> tf.TensorSpec:
-        return tf.TensorSpec(
-            (tensor.shape[0] or batch, *tensor.shape[1:]), tensor.dtype, f"in_{index}"
-        )
+    specs = [
+        tf.TensorSpec((tensor.shape[0] or batch, *tensor.shape[1:]), tensor.dtype, f"in_{index}")
+        for index, tensor in enumerate(graph.inputs.values())
+    ]
 
     def call(*inputs: Any) -> dict[str, Any]:
         results = model(keras.tree.pack_sequence_as(model.input, inputs), training=False)
         return {f"out_{index}": each for index, each in enumerate(keras.tree.flatten(results))}
 
-    return model, call, [spec(*port) for port in enumerate(graph.inputs.values())]
+    return model, call, specs
 
 
 def _to_tflite(graph: Graph, configure: Callable[[Any], None] = lambda _: None) -> bytes:

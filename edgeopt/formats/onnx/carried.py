@@ -7,14 +7,18 @@ from typing import Any
 import numpy as np
 import onnx
 
+from edgeopt.errors import EdgeoptError
+from edgeopt.graph import Origin
+
 # The first opset with Softmax on any axis and Resize without dummy inputs (ONNX Runtime 1.6).
 BASE_OPSET = 13
 
 
 @dataclass(frozen=True)
-class OnnxOrigin:
+class OnnxOrigin(Origin):
     """`inner_names` are defined inside carried subgraphs, where ours must not shadow them."""
 
+    format = "onnx"
     opsets: dict[str, int] = field(default_factory=dict)
     metadata: dict[str, str] = field(default_factory=dict)
     ports: dict[str, onnx.ValueInfoProto] = field(default_factory=dict)
@@ -88,3 +92,14 @@ class CarriedNode:
         node.output[:] = [name and next(fresh) for name in node.output]
         node.name = outputs[0]
         return node
+
+
+def opsets_of(model: onnx.ModelProto) -> dict[str, int]:
+    return {each.domain: each.version for each in model.opset_import}
+
+
+def training_error(node: onnx.NodeProto) -> EdgeoptError:
+    return EdgeoptError(
+        f"{label(node)} is in training mode; export the model for inference "
+        "(model.eval() in PyTorch, training=False in Keras)."
+    )

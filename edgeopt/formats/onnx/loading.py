@@ -1,16 +1,23 @@
 """An ONNX file, with its external data, or the reason why it cannot be read."""
 
+import math
 from pathlib import Path
 from typing import Any
 
 import onnx
 from google.protobuf.message import DecodeError, Message
-from onnx.external_data_helper import uses_external_data
+from onnx.external_data_helper import (
+    ExternalDataInfo,
+    load_external_data_for_tensor,
+    uses_external_data,
+)
 
-from edgeopt.errors import EdgeoptError
+from edgeopt.errors import EdgeoptError, explained
 from edgeopt.files import require_kind
-from edgeopt.formats.limits import refuse_if_huge
-from edgeopt.formats.onnx.external import load_external_data
+from edgeopt.formats.source import BadModelError, refuse_if_huge
+
+# Tensors may share their bytes, but each gets a copy when it is read.
+_MOST_REUSE, _ALWAYS_ALLOWED_BYTES = 4, 1 << 30
 
 
 def load(source: Path | onnx.ModelProto) -> onnx.ModelProto:
@@ -58,13 +65,17 @@ def _checked_tensors(model: onnx.ModelProto) -> list[onnx.TensorProto]:
 
 def _read_file(path: Path, model: onnx.ModelProto) -> None:
     require_kind(path, ["onnx"], "an ONNX model")
-    try:
+    fault = f"{path} is truncated or corrupt, or nests its subgraphs too deeply"
+    with explained(fault, "copy or export it again", DecodeError):
         model.ParseFromString(path.read_bytes())
-        tensors = _checked_tensors(model)
-    except DecodeError as error:
-        if "depth" in str(error).lower():
-            raise EdgeoptError(
-                f"{path} nests its subgraphs too deeply; export it with fewer inside each other."
-            ) from error
-        raise EdgeoptError(f"{path} is truncated or corrupt; copy or export it again.") from error
-    load_external_data(list(filter(uses_external_data, tensors)), path)
+        tensors = list(filter(uses_external_data, _checked_tensors(model)))
+    fault = f"the external data of {path} must be whole, in a file inside the model's folder"
+    folder = path.resolve().parent
+    with explained(fault, "export the model again", kind=BadModelError):
+        places = [ExternalDataInfo(tensor) for tensor in tensors]
+        sizes = {each.location: (folder / each.location).stat().st_size for each in places}
+        wanted = sum(min(p.length or math.inf, sizes[p.location] - (p.offset or 0)) for p in places)
+        if wanted > _ALWAYS_ALLOWED_BYTES + _MOST_REUSE * sum(sizes.values()):
+            raise ValueError("its tensors read the same bytes over and over")
+        for tensor in tensors:
+            load_external_data_for_tensor(tensor, str(folder))

@@ -10,10 +10,17 @@ import numpy as np
 import onnx
 from onnx import helper, inliner, numpy_helper
 
-from edgeopt.errors import EdgeoptError, brief
-from edgeopt.formats.limits import MOST_NODES, BadModelError
-from edgeopt.formats.onnx.carried import BASE_OPSET, label, names_read, with_inner_nodes
-from edgeopt.formats.onnx.upgrading import opsets_of, upgraded
+from edgeopt.errors import EdgeoptError, explained
+from edgeopt.formats.onnx.carried import (
+    BASE_OPSET,
+    label,
+    names_read,
+    opsets_of,
+    training_error,
+    with_inner_nodes,
+)
+from edgeopt.formats.onnx.upgrading import upgraded
+from edgeopt.formats.source import MOST_NODES, BadModelError
 
 # Constants up to this size may be shapes, axes or scales, which shape inference needs to see.
 SMALL = 1024
@@ -97,13 +104,9 @@ def _take_constants(graph: onnx.GraphProto) -> dict[str, np.ndarray]:
 
 
 def _array(tensor: onnx.TensorProto) -> np.ndarray:
-    try:
+    fault = f"tensor '{tensor.name}' does not hold the {list(tensor.dims)} values that it declares"
+    with explained(fault, "the file is corrupt, so export it again"):
         array = numpy_helper.to_array(tensor)
-    except (onnx.checker.ValidationError, KeyError, TypeError, ValueError) as error:
-        raise EdgeoptError(
-            f"tensor '{tensor.name}' does not hold the {list(tensor.dims)} values that it "
-            "declares; the file is corrupt, so export it again."
-        ) from error
     # A lone NaN may be a marker for missing values.
     if array.dtype.kind == "f" and array.size > 1 and np.isnan(array.min()):
         raise BadModelError(f"weights '{tensor.name}' hold NaN; use an earlier checkpoint.")
@@ -147,28 +150,16 @@ def inlined(model: onnx.ModelProto) -> onnx.ModelProto:
         for key, body in bodies.items()
     }
     sizes: dict[tuple[str, str, str], int] = {}
-    try:
-        for key in graphlib.TopologicalSorter(calls).static_order():
-            sizes[key] = sum(sizes[called] for called in calls.get(key, ())) or 1
-    except graphlib.CycleError as error:
-        raise BadModelError(
-            "the model's functions call each other in a cycle; export it again."
-        ) from error
+    with explained("the model's functions form a cycle", "export it again", kind=BadModelError):
+        order = list(graphlib.TopologicalSorter(calls).static_order())
+    for key in order:
+        sizes[key] = sum(sizes[called] for called in calls.get(key, ())) or 1
     if sizes["", "", ""] > MOST_NODES:
         raise BadModelError(
             f"the model's functions unfold to over {MOST_NODES:,} nodes; export a smaller model."
         )
-    try:
+    with explained("the model's functions cannot be inlined", "export it without them"):
         return inliner.inline_local_functions(model, convert_version=True)
-    except Exception as error:  # its error classes share no narrower base
-        raise EdgeoptError(f"the model's functions cannot be inlined: {brief(error)}") from error
-
-
-def training_error(node: onnx.NodeProto) -> EdgeoptError:
-    return EdgeoptError(
-        f"{label(node)} is in training mode; export the model for inference "
-        "(model.eval() in PyTorch, training=False in Keras)."
-    )
 
 
 def _refuse_training(node: onnx.NodeProto) -> None:

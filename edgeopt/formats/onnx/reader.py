@@ -4,33 +4,41 @@ Every node that is not constant enters the graph, natively or carried. The carri
 served a native one, such as the shape arithmetic of a Reshape, are then unused and drop out.
 """
 
+import copy
+
 import numpy as np
 import onnx
 from onnx import helper
 
 from edgeopt.errors import EdgeoptError, brief
-from edgeopt.formats.limits import refuse_if_huge
-from edgeopt.formats.onnx import ports
-from edgeopt.formats.onnx.bodies import refuse_huge_bodies
 from edgeopt.formats.onnx.carried import (
     CarriedNode,
     OnnxOrigin,
     names_defined_inside,
     names_read,
     node_name,
+    opsets_of,
+    subgraphs,
 )
-from edgeopt.formats.onnx.evaluation import evaluate
-from edgeopt.formats.onnx.idioms import recognise_idioms
-from edgeopt.formats.onnx.inference import Inference, OnlyBatchOne
-from edgeopt.formats.onnx.layers import READERS, Reading
+from edgeopt.formats.onnx.inference import Inference, OnlyBatchOne, evaluate
 from edgeopt.formats.onnx.layers.movement import RESHAPES
+from edgeopt.formats.onnx.layers.reading import READERS, Reading, on_base
 from edgeopt.formats.onnx.preparing import Prepared
-from edgeopt.formats.onnx.rows import on_base
-from edgeopt.formats.onnx.upgrading import opsets_of
-from edgeopt.formats.onnx.values import Call, Carry, Value, require
-from edgeopt.formats.source import InputShapes
-from edgeopt.graph.graph import Graph, Tensor
-from edgeopt.graph.ops import Add, Concat, Multiply, Op, Opaque, Pad, Reshape, Transpose
+from edgeopt.formats.onnx.values import (
+    Call,
+    Carry,
+    Value,
+    completed_port,
+    declared_shape,
+    input_values,
+    require,
+)
+from edgeopt.formats.source import InputShapes, refuse_if_huge
+from edgeopt.graph import Graph, Tensor
+from edgeopt.graph.functions import op as pattern
+from edgeopt.graph.ops import Activation, Add, Concat, Multiply, Op, Opaque, Pad, Reshape, Transpose
+from edgeopt.passes.fuse_idioms import fuse_idioms
+from edgeopt.passes.patterns import Bindings, match
 
 _HEADER = ("doc_string", "domain", "model_version")
 
@@ -39,11 +47,11 @@ def read_onnx(
     prepared: Prepared, input_shapes: InputShapes | None
 ) -> tuple[Graph, dict[str, Value]]:
     """The graph and, for each native node, the source's tensor that it stands on."""
-    refuse_huge_bodies(prepared.model)
+    _refuse_huge_bodies(prepared.model)
     try:
-        return _Reader(prepared).read(ports.input_values(prepared.inputs, input_shapes))
+        return _Reader(prepared).read(input_values(prepared.inputs, input_shapes))
     except OnlyBatchOne:
-        return _Reader(prepared).read(ports.input_values(prepared.inputs, input_shapes, batch=1))
+        return _Reader(prepared).read(input_values(prepared.inputs, input_shapes, batch=1))
 
 
 class _Reader:
@@ -69,8 +77,8 @@ class _Reader:
             self._read_node(node, [self.values[name] for name in names])
         for port in self.model.graph.output:
             self.graph.outputs[port.name] = self._output(self.values[port.name])
-        graph = recognise_idioms(self.graph.rewritten())
-        graph.origin["onnx"] = self._origin(graph)
+        graph = fuse_idioms(self.graph, _ELU_IDIOMS)
+        graph.origin = self._origin(graph)
         return graph, {n.name: self.operands[n.op] for n in graph if n.op in self.operands}
 
     def _read_node(self, node: onnx.NodeProto, reads: list[Value]) -> None:
@@ -86,9 +94,8 @@ class _Reader:
         try:
             readings = self._readings(call)
         except Carry as why:
-            self._carry(
-                call, reads, str(why) or f"not supported in this form: {brief(call.form(), 120)}"
-            )
+            reason = str(why) or f"not supported in this form: {brief(call.form(), 120)}"
+            self._carry(call, reads, reason)
             if call.kind in RESHAPES and call.output.native:
                 source = call.operand().base or call.operand()
                 call.output.base = source if source.native else None
@@ -162,14 +169,13 @@ class _Reader:
         model = self.model
         declared = (*self.declared_inputs, *model.graph.output)
         narrowed = any(
-            ports.declared_shape(port) != graph.inputs[port.name].shape
-            for port in self.declared_inputs
+            declared_shape(p) != graph.inputs[p.name].shape for p in self.declared_inputs
         )
         carried = (node.op.payload.node for node in graph if isinstance(node.op, Opaque))
         return OnnxOrigin(
             self.opsets,
             {entry.key: entry.value for entry in model.metadata_props},
-            {p.name: ports.completed(p, self.values[p.name], narrowed) for p in declared},
+            {p.name: completed_port(p, self.values[p.name], narrowed) for p in declared},
             {name for node in carried for name in names_defined_inside(node)},
             {field: getattr(model, field) for field in _HEADER if model.HasField(field)},
         )
@@ -193,3 +199,51 @@ def _table_rows(call: Call) -> int | None:
     if call.kind != "Gather" or call.operand().constant is None:
         return None
     return call.operand().shape[call.attribute("axis", 0)]
+
+
+def _refuse_huge_bodies(model: onnx.ModelProto) -> None:
+    """If, Loop and Scan are carried unread, and ONNX Runtime takes whatever memory they ask for."""
+    if not _bodies(model):
+        return
+    model = copy.copy(model)
+    # Inference hands a body the types of the constants around it, but not their values.
+    outer = {tensor.name: tensor for tensor in model.graph.initializer}
+    for body in _bodies(model):
+        read = {name for node in body.node for name in node.input}
+        own = {each.name for each in (*body.input, *body.initializer)}
+        body.initializer.extend(outer[name] for name in (read - own) & outer.keys())
+    try:
+        model = onnx.shape_inference.infer_shapes(model)
+    except onnx.shape_inference.InferenceError, onnx.checker.ValidationError:
+        return  # the reader names the node that is at fault
+    for body in _bodies(model):
+        for value in (*body.value_info, *body.output):
+            refuse_if_huge(f"tensor '{value.name}'", declared_shape(value), batched=False)
+
+
+def _bodies(model: onnx.ModelProto) -> list[onnx.GraphProto]:
+    return [body for node in model.graph.node for body in subgraphs(node)]
+
+
+def _scaled_elu(found: Bindings) -> Activation | None:
+    """`where(x > 0, elu(x), alpha * elu(x))`. The comparison is carried, and holds its constant."""
+    condition = found["condition"]
+    if not any(match(pattern.Greater("x"), condition, found)) or found["alpha"].size > 1:
+        return None
+    carried = condition.producer.op.payload
+    threshold = carried.constants.get(carried.node.input[1])
+    if threshold is None or np.any(threshold) or condition.shape != found["x"].shape:
+        return None
+    return Activation("elu", found["alpha"].item())
+
+
+_ELU = pattern.elu("x", alpha=1)
+_SCALED_ELU = pattern.Affine(_ELU, scale="alpha", shift=0)
+_MASKED = (  # as tf2onnx writes a Where
+    pattern.Multiply(pattern.Cast("condition"), _ELU),
+    pattern.Multiply(pattern.Cast(pattern.Not("condition")), _SCALED_ELU),
+)
+_ELU_IDIOMS = [
+    (pattern.Where("condition", _ELU, _SCALED_ELU), _scaled_elu),
+    (pattern.Add(*_MASKED), _scaled_elu),
+]

@@ -7,16 +7,19 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper, shape_inference, version_converter
 
-from edgeopt.errors import EdgeoptError, brief
-from edgeopt.formats.onnx.carried import BASE_OPSET, label, subgraphs, with_inner_nodes
-from edgeopt.graph.graph import Names
+from edgeopt.errors import EdgeoptError, explained
+from edgeopt.formats.onnx.carried import (
+    BASE_OPSET,
+    label,
+    opsets_of,
+    subgraphs,
+    training_error,
+    with_inner_nodes,
+)
+from edgeopt.graph import Names
 
 OLDEST_RUN_OPSET = 7  # ONNX Runtime has no kernels for earlier ones
 _RESIZE_MODES_OPSET = 11
-
-
-def opsets_of(model: onnx.ModelProto) -> dict[str, int]:
-    return {each.domain: each.version for each in model.opset_import}
 
 
 def runnable(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -35,7 +38,7 @@ def runnable(model: onnx.ModelProto) -> onnx.ModelProto:
     for node in model.graph.node:
         old = _take_attributes(node, "broadcast", "is_test", "height_scale", "width_scale")
         if old.get("is_test") == 0:
-            raise EdgeoptError(f"{label(node)} is in training mode; export it for inference.")
+            raise training_error(node)
         if "height_scale" in old:
             scales = [1.0, 1.0, old["height_scale"], old["width_scale"]]
             node.attribute.append(helper.make_attribute("scales", scales))
@@ -71,13 +74,9 @@ def _take_attributes(node: onnx.NodeProto, *names: str) -> dict[str, Any]:
 def upgraded(model: onnx.ModelProto) -> onnx.ModelProto:
     old, model = opsets_of(model)[""], runnable(model)
     del model.graph.value_info[:]  # often stale, and the converter would trust it
-    try:
+    way_out = f"export it at opset {BASE_OPSET} or later"
+    with explained(f"the model cannot be upgraded from opset {old}", way_out):
         model = version_converter.convert_version(model, BASE_OPSET)
-    except Exception as error:  # its error classes share no narrower base
-        raise EdgeoptError(
-            f"the model cannot be upgraded from opset {old}; export it at opset {BASE_OPSET} "
-            f"or later: {brief(error)}"
-        ) from error
     if old < _RESIZE_MODES_OPSET:
         _restore_old_sampling(model.graph, {})
     return model
@@ -112,11 +111,8 @@ def _restore_old_sampling(graph: onnx.GraphProto, outer: dict[str, onnx.TensorPr
             nodes.append(node)
             continue
         nearest = all(each.s == b"nearest" for each in node.attribute if each.name == "mode")
-        scales = (
-            numpy_helper.to_array(constants[node.input[2]])
-            if node.input[2] in constants
-            else np.ones(1)
-        )
+        stored = constants.get(node.input[2])
+        scales = np.ones(1) if stored is None else numpy_helper.to_array(stored)
         if not nearest or scales.min() >= 1:
             resize(node, "floor", None)
         elif scales.max() <= 1:

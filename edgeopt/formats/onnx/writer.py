@@ -1,37 +1,39 @@
-"""Graph -> ONNX. Takes a graph that is laid out channels first."""
+"""Graph -> ONNX. Takes a graph that is laid out as NCHW.
 
+int8 operators are written in float, between QuantizeLinear and DequantizeLinear pairs that the
+runtime fuses into integer kernels.
+"""
+
+from collections.abc import Sequence
 from functools import singledispatchmethod
 from typing import Any
 
 import numpy as np
 import onnx
-from onnx import helper
+from onnx import helper, numpy_helper
 
 from edgeopt.errors import UnsupportedError
-from edgeopt.formats.onnx.builder import Builder
 from edgeopt.formats.onnx.carried import BASE_OPSET, CarriedNode, OnnxOrigin, with_inner_nodes
-from edgeopt.graph import ops
-from edgeopt.graph.graph import Graph, Node, Tensor
-from edgeopt.graph.window import Window
+from edgeopt.graph import (
+    REDUCED_RANGE,
+    ArrayFunction,
+    Expression,
+    Graph,
+    Names,
+    Node,
+    QuantParams,
+    Tensor,
+    Window,
+    ops,
+)
 
 _REDUCE_AXES_AS_INPUT = 18
 _NARROWEST_BLOCKED = 16
-_PLAIN_ACTIVATIONS = {"relu": "Relu", "selu": "Selu", "tanh": "Tanh", "sigmoid": "Sigmoid"}
-_ALPHA_ACTIVATIONS = {"elu": "Elu", "leaky_relu": "LeakyRelu", "hard_sigmoid": "HardSigmoid"}
-_SAMPLING = {
-    "nearest": {
-        "mode": "nearest",
-        "coordinate_transformation_mode": "asymmetric",
-        "nearest_mode": "floor",
-    },
-    "linear": {"mode": "linear", "coordinate_transformation_mode": "half_pixel"},
-    "corners": {"mode": "linear", "coordinate_transformation_mode": "align_corners"},
-    "asymmetric": {"mode": "linear", "coordinate_transformation_mode": "asymmetric"},
-}
+_COORDINATES = {"linear": "half_pixel", "corners": "align_corners"}
 
 
 def write_onnx(graph: Graph, metadata: dict[str, str]) -> bytes:
-    origin: OnnxOrigin = graph.origin.get("onnx", OnnxOrigin())
+    origin = graph.origin if isinstance(graph.origin, OnnxOrigin) else OnnxOrigin()
     opsets = _opsets(graph, origin)
     model = onnx.ModelProto(producer_name="edgeopt", **origin.header)
     model.opset_import.extend(helper.make_opsetid(*opset) for opset in opsets.items())
@@ -43,10 +45,10 @@ def write_onnx(graph: Graph, metadata: dict[str, str]) -> bytes:
     for node in graph:
         # An input that is also an output, under the one name, needs no operator.
         if node.output not in passed_through:
-            writer.write(node.op, node)
+            writer.write(node)
             writer.round(node)
     for ports, side in ((graph.inputs, model.graph.input), (graph.outputs, model.graph.output)):
-        declared = {name: origin.ports.get(name) for name, t in ports.items() if not t.grid}
+        declared = {name: origin.ports.get(name) for name, t in ports.items() if not t.quant}
         side.extend(declared.get(name) or _port(name, t) for name, t in ports.items())
     return model.SerializeToString()
 
@@ -75,12 +77,135 @@ def _geometry(window: Window) -> dict[str, Any]:
     return sizes | {"pads": [pad[side] for side in (0, 1) for pad in window.pads]}
 
 
-class _Writer(Builder):
+def _sampling(method: str) -> dict[str, Any]:
+    mode = (
+        {"mode": "nearest", "nearest_mode": "floor"} if method == "nearest" else {"mode": "linear"}
+    )
+    return mode | {"coordinate_transformation_mode": _COORDINATES.get(method, "asymmetric")}
+
+
+class _Writer:
+    def __init__(self, graph: Graph, proto: onnx.GraphProto, opset: int, taken: set[str]) -> None:
+        self.graph, self.proto, self.opset = graph, proto, opset
+        ports = (*graph.inputs.items(), *graph.outputs.items())
+        self.names = Names([*taken, *graph.inputs, *graph.outputs])
+        self.carried_constants: dict[str, str] = {}
+        # Of each tensor's float form.
+        self.name = {tensor: name for name, tensor in ports if not tensor.quant}
+        self.integer_ports = {tensor: name for name, tensor in ports if tensor.quant}
+        for name, tensor in graph.inputs.items():
+            if tensor.quant:
+                constants = self._quant(name, tensor.quant, tensor.dtype)
+                real = self._operator("DequantizeLinear", name, *constants)
+                self.name[tensor] = self._rounded(real, tensor.quant)
+
+    def _name(self, node: Node, tensor: Tensor) -> str:
+        if tensor not in self.name:
+            self.name[tensor] = self.names.fresh(node.name)
+        return self.name[tensor]
+
+    def _constant(self, node: Node | str, what: str, values: Any, dtype: Any = np.float32) -> str:
+        name = self.names.fresh(f"{getattr(node, 'name', node)}/{what}")
+        self.proto.initializer.append(numpy_helper.from_array(np.asarray(values, dtype), name))
+        return name
+
+    def _integers(self, node: Node, what: str, values: Any) -> str:
+        return self._constant(node, what, values, np.int64)
+
+    def _quant(self, owner: str, quant: QuantParams, dtype: Any) -> tuple[str, str]:
+        zero_point = quant.stored_zero(np.dtype(dtype).name)
+        scale = self._constant(owner, "scale", quant.scale)
+        return scale, self._constant(owner, "zero_point", zero_point, dtype)
+
+    def _rounded(self, name: str, quant: QuantParams) -> str:
+        """Unsigned: on x86, ONNX Runtime leaves a signed tensor with two readers in float."""
+        constants = self._quant(name, quant, np.uint8)
+        stored = self._operator("QuantizeLinear", name, *constants)
+        return self._operator("DequantizeLinear", stored, *constants)
+
+    def _operator(self, kind: str, *inputs: str, name: str | None = None, **attributes: Any) -> str:
+        name = name or self.names.fresh(f"{inputs[0]}/{kind[0]}")
+        self.proto.node.append(helper.make_node(kind, inputs, [name], name, **attributes))
+        return name
+
+    def round(self, node: Node) -> None:
+        """Quantizes a node's output, unless the runtime's kernel is better off without."""
+        tensor, reader = node.output, self.graph.only_reader(node.output)
+        following = reader.op.kind if reader else None
+        if not tensor.quant or following in ("relu", "relu6"):
+            return
+        if following != "Dequantize" or not isinstance(node.op, ops.Dense):
+            self.name[tensor] = self._rounded(self.name[tensor], tensor.quant)
+        if port := self.integer_ports.get(tensor):
+            constants = self._quant(port, tensor.quant, tensor.dtype)
+            self._operator("QuantizeLinear", self.name[tensor], *constants, name=port)
+
+    def _step(self, node: Node, kind: str, inputs: Sequence[str], **attributes: Any) -> str:
+        """An operator short of the node's last."""
+        name = self.names.fresh(f"{node.name}/{kind}")
+        return self._operator(kind, *inputs, name=name, **attributes)
+
+    def _last(self, node: Node, kind: str, inputs: Sequence[str], **attributes: Any) -> str:
+        return self._operator(kind, *inputs, name=self._name(node, node.output), **attributes)
+
+    def _simple(self, node: Node, kind: str, *constants: str, **attributes: Any) -> None:
+        self._last(node, kind, [*(self.name[t] for t in node.inputs), *constants], **attributes)
+
+    def _weights(self, node: Node, op: ops.Linear, arrange: ArrayFunction, axis: int) -> list[str]:
+        """The kernel as `arrange` lays it out, with its outputs along `axis`; then any bias."""
+        weights = op.weights
+        if quant := node.input.quant:
+            kernel, scales, bias = weights.quantized(quant.scale)
+            # Larger signed weights could saturate. Unsigned ones are widened before they multiply.
+            dtype, zero = (np.int8, 0) if weights.limit <= REDUCED_RANGE else (np.uint8, 128)
+            kernel_parts = [
+                self._constant(node, "kernel", arrange(kernel).astype(np.int16) + zero, dtype),
+                self._constant(node, "scales", scales),
+                self._constant(node, "zero_points", np.full(len(scales), zero), dtype),
+            ]
+            bias_parts = [
+                self._constant(node, "bias", bias, np.int32),
+                self._constant(node, "bias_scales", scales * np.float32(quant.scale)),
+            ]
+            return [
+                self._operator("DequantizeLinear", *kernel_parts, axis=axis),
+                self._operator("DequantizeLinear", *bias_parts, axis=0),
+            ]
+        stored = np.float16 if weights.fp16 else np.float32
+        name = self._constant(node, "kernel", arrange(weights.kernel()), stored)
+        if weights.fp16:
+            name = self._step(node, "Cast", [name], to=onnx.TensorProto.FLOAT)
+        return [name, *([self._constant(node, "bias", weights.bias)] if weights.bias.any() else [])]
+
+    def write(self, node: Node) -> None:
+        match op := node.op:
+            case ops.Softmax() | ops.Concat():
+                self._simple(node, type(op).__name__, axis=op.axis)
+            case ops.Add() | ops.Multiply():
+                self._simple(node, {"Add": "Add", "Subtract": "Sub", "Multiply": "Mul"}[op.kind])
+            case ops.Cast():
+                self._simple(node, "Cast", to=_element_type(op.dtype))
+            case ops.Transpose():
+                self._simple(node, "Transpose", perm=op.order)
+            case ops.Pool():
+                self._simple(node, op.kind, **_geometry(op.window))
+            case ops.Pad():
+                self._simple(node, "Pad", self._integers(node, "pads", np.ravel(op.pads, "F")))
+            case ops.Upsample():
+                scales = self._constant(node, "scales", [1, 1, *op.factors])
+                self._simple(node, "Resize", "", scales, **_sampling(op.method))
+            case ops.Requantize() if node.output in self.name:  # a float output needs its own name
+                self._simple(node, "Identity")
+            case ops.Requantize():
+                self.name[node.output] = self.name[node.input]
+            case _:
+                self._write(op, node)
+
     @singledispatchmethod
-    def write(self, op: ops.Op, node: Node) -> None:
+    def _write(self, op: ops.Op, node: Node) -> None:
         raise UnsupportedError(f"{node} has no ONNX form.")
 
-    @write.register
+    @_write.register
     def _opaque(self, op: ops.Opaque, node: Node) -> None:
         carried: CarriedNode = op.payload
         for name, value in carried.constants.items():
@@ -90,7 +215,7 @@ class _Writer(Builder):
         outputs = [self._name(node, tensor) for tensor in node.outputs]
         self.proto.node.append(carried.rewired(inputs, outputs, self.carried_constants))
 
-    @write.register
+    @_write.register
     def _dense(self, op: ops.Dense, node: Node) -> None:
         kernel, *bias = self._weights(node, op, lambda kernel: kernel, axis=1)
         if node.input.rank == 2:
@@ -101,13 +226,13 @@ class _Writer(Builder):
         else:
             self._simple(node, "MatMul", kernel)
 
-    @write.register
+    @_write.register
     def _conv(self, op: ops.Conv, node: Node) -> None:
         weights = self._weights(node, op, lambda k: np.moveaxis(k, (-1, -2), (0, 1)), axis=0)
         options = {"dilations": op.window.dilations, "group": op.weights.groups}
         self._simple(node, "Conv", *weights, **options, **_geometry(op.window))
 
-    @write.register
+    @_write.register
     def _conv_transpose(self, op: ops.ConvTranspose, node: Node) -> None:
         weights, size = op.weights, op.window.size
 
@@ -116,28 +241,25 @@ class _Writer(Builder):
             return np.moveaxis(grouped, (-2, -3, -1), (0, 1, 2)).reshape(weights.inputs, -1, *size)
 
         constants = self._weights(node, op, by_input, axis=1)
-        self._simple(
-            node, "ConvTranspose", *constants, group=weights.groups, **_geometry(op.window)
-        )
+        options = {"group": weights.groups} | _geometry(op.window)
+        self._simple(node, "ConvTranspose", *constants, **options)
 
-    @write.register
+    @_write.register
     def _affine(self, op: ops.Affine, node: Node) -> None:
         change, channels = op.map, node.input.shape[1:2]
         # ONNX Runtime keeps a BatchNormalization between wide convolutions in their blocked
         # layout, but leaves it for an Add: swapping the one for the other would slow the model.
-        blocked = self.from_onnx and op.role == "batch_norm" and node.input.rank == 4
-        blocked = blocked and (channels[0] or 0) >= _NARROWEST_BLOCKED
+        blocked = isinstance(self.graph.origin, OnnxOrigin) and op.role == "batch_norm"
+        blocked = blocked and node.input.rank == 4 and (channels[0] or 0) >= _NARROWEST_BLOCKED
         if (change.cost == 2 or blocked) and change.axes <= {1} and channels and channels[0]:
             values: dict[str, Any] = {
-                "scale": change.scale,
-                "shift": change.shift,
+                "scale": op.scale,
+                "shift": op.shift,
                 "mean": 0,
                 "variance": 1,
             }
-            vectors = {
-                what: np.broadcast_to(np.ravel(v), channels[0]) for what, v in values.items()
-            }
-            constants = [self._constant(node, *vector) for vector in vectors.items()]
+            vectors = np.broadcast_arrays(*map(np.ravel, values.values()), np.empty(channels[0]))
+            constants = [self._constant(node, *each) for each in zip(values, vectors, strict=False)]
             self._simple(node, "BatchNormalization", *constants, epsilon=0.0)
         elif not change.shifts:
             self._simple(node, "Mul", self._constant(node, "scale", change.scale[0]))
@@ -148,55 +270,30 @@ class _Writer(Builder):
                 tensor = self._step(node, "Mul", [tensor, scale])
             self._last(node, "Add", [tensor, self._constant(node, "shift", change.shift[0])])
 
-    @write.register
+    @_write.register
     def _activation(self, op: ops.Activation, node: Node) -> None:
-        tensor = self.name[node.input]
-        if node.output.grid and op.kind in ("relu", "relu6"):
-            self.name[node.output] = tensor  # the ends of its grid do the clipping
-        elif op.function in _PLAIN_ACTIVATIONS:
-            self._simple(node, _PLAIN_ACTIVATIONS[op.function])
-        elif op.function in _ALPHA_ACTIVATIONS:
-            # ONNX Runtime's fused convolution looks for beta, default or not.
-            beta = {"beta": 0.5} if op.function == "hard_sigmoid" else {}
-            self._simple(node, _ALPHA_ACTIVATIONS[op.function], alpha=float(op.alpha), **beta)
-        elif op.function == "prelu":
-            self._simple(node, "PRelu", self._constant(node, "slopes", op.slopes[0]))
-        elif op.function == "clip":
-            self._simple(node, "Clip", *(self._constant(node, "bound", b) for b in op.bounds))
-        elif op.function == "swish":
-            self._simple(node, "Mul", self._step(node, "Sigmoid", [tensor]))
-        else:
-            gate = self._step(node, "HardSigmoid", [tensor], alpha=1 / 6, beta=0.5)
-            self._simple(node, "Mul", gate)
+        if node.output.quant and op.rectifies:
+            self.name[node.output] = self.name[node.input]  # saturation does the clipping
+            return
+        whole = op.row.as_onnx or (op.row.onnx and Expression(op.row.onnx, ("x",), {}))
+        if not whole:
+            raise UnsupportedError(f"{node} has no ONNX form.")
+        values = op.arguments | ({"slopes": op.slopes[0]} if op.slopes.size else {})
 
-    @write.register
-    def _softmax(self, op: ops.Softmax, node: Node) -> None:
-        self._simple(node, "Softmax", axis=op.axis)
+        def written(part: Expression | str) -> str:
+            if isinstance(part, str):
+                return (
+                    self._constant(node, part, values[part])
+                    if part != "x"
+                    else self.name[node.input]
+                )
+            attributes = {key: values.get(each, each) for key, each in part.attributes.items()}
+            write = self._last if part is whole else self._step
+            return write(node, part.operator, [*map(written, part.inputs)], **attributes)
 
-    @write.register
-    def _cast(self, op: ops.Cast, node: Node) -> None:
-        self._simple(node, "Cast", to=_element_type(op.dtype))
+        written(whole)
 
-    @write.register
-    def _requantize(self, op: ops.Requantize, node: Node) -> None:
-        if node.output in self.name:  # a float output, which needs its own name
-            self._simple(node, "Identity")
-        else:
-            self.name[node.output] = self.name[node.input]
-
-    @write.register
-    def _add(self, op: ops.Add, node: Node) -> None:
-        self._simple(node, "Sub" if op.subtract else "Add")
-
-    @write.register
-    def _multiply(self, op: ops.Multiply, node: Node) -> None:
-        self._simple(node, "Mul")
-
-    @write.register
-    def _concat(self, op: ops.Concat, node: Node) -> None:
-        self._simple(node, "Concat", axis=op.axis)
-
-    @write.register
+    @_write.register
     def _reshape(self, op: ops.Reshape, node: Node) -> None:
         if node.input.shape == node.output.shape:
             self._simple(node, "Identity")
@@ -204,39 +301,22 @@ class _Writer(Builder):
             self._simple(node, "Flatten")
         elif op.sample.count(None) <= 1:
             target = [0, *(size or -1 for size in op.sample)]
-            self._simple(node, "Reshape", self._constant(node, "shape", target, np.int64))
+            self._simple(node, "Reshape", self._integers(node, "shape", target))
         else:
-            tensor = self.name[node.input]
-            for kind, axes in zip(
-                ("Squeeze", "Unsqueeze"), op.unit_axes(node.input.shape), strict=True
-            ):
+            tensor, (dropped, added) = self.name[node.input], op.unit_axes(node.input.shape)
+            for kind, axes in ("Squeeze", dropped), ("Unsqueeze", added):
                 if axes:
-                    tensor = self._step(
-                        node, kind, [tensor, self._constant(node, "axes", axes, np.int64)]
-                    )
+                    tensor = self._step(node, kind, [tensor, self._integers(node, "axes", axes)])
             self._last(node, "Identity", [tensor])
 
-    @write.register
-    def _transpose(self, op: ops.Transpose, node: Node) -> None:
-        self._simple(node, "Transpose", perm=op.order)
-
-    @write.register
-    def _pad(self, op: ops.Pad, node: Node) -> None:
-        self._simple(node, "Pad", self._constant(node, "pads", np.ravel(op.pads, "F"), np.int64))
-
-    @write.register
+    @_write.register
     def _slice(self, op: ops.Slice, node: Node) -> None:
         starts, stops, steps = zip(*op.bounds(node.input.shape), strict=True)
         ends = [np.iinfo(np.int64).max if stop is None else stop for stop in stops]
         parts = {"starts": starts, "ends": ends, "axes": range(len(ends)), "steps": steps}
-        constants = (self._constant(node, *part, np.int64) for part in parts.items())
-        self._simple(node, "Slice", *constants)
+        self._simple(node, "Slice", *(self._integers(node, *part) for part in parts.items()))
 
-    @write.register
-    def _pool(self, op: ops.Pool, node: Node) -> None:
-        self._simple(node, op.kind, **_geometry(op.window))
-
-    @write.register
+    @_write.register
     def _reduce(self, op: ops.Reduce, node: Node) -> None:
         if op.axes == tuple(range(2, node.input.rank)):
             # Unlike the reductions, these stay in ONNX Runtime's blocked convolution layout.
@@ -246,12 +326,7 @@ class _Writer(Builder):
             else:
                 self._last(node, "Flatten", [self._step(node, kind, [self.name[node.input]])])
         elif self.opset >= _REDUCE_AXES_AS_INPUT:
-            axes = self._constant(node, "axes", op.axes, np.int64)
+            axes = self._integers(node, "axes", op.axes)
             self._simple(node, f"Reduce{op.kind}", axes, keepdims=int(op.keep))
         else:
             self._simple(node, f"Reduce{op.kind}", axes=op.axes, keepdims=int(op.keep))
-
-    @write.register
-    def _upsample(self, op: ops.Upsample, node: Node) -> None:
-        scales = self._constant(node, "scales", [1, 1, *op.factors])
-        self._simple(node, "Resize", "", scales, **_SAMPLING[op.method])

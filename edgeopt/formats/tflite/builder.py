@@ -8,8 +8,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from edgeopt.errors import UnsupportedError
-from edgeopt.graph.grids import Grid
-from edgeopt.graph.maps import Shape
+from edgeopt.graph import Graph, QuantParams, Shape
 
 _SCHEMA_VERSION = 3
 # Codes from this one up live only in the newer, wider field.
@@ -75,22 +74,16 @@ class Builder:
         self._codes: dict[tuple[str, int], int] = {}
 
     def tensor(
-        self,
-        name: str,
-        shape: Shape,
-        dtype: str = "float32",
-        grid: Grid | None = None,
-        buffer: int = 0,
+        self, name: str, shape: Shape, dtype: str = "float32", quant: QuantParams | None = None
     ) -> int:
         if not hasattr(schema.TensorType, dtype.upper()):
             raise UnsupportedError(f"TFLite has no {dtype} tensors.")
-        tensor = schema.TensorT(name=name, shape=[size or 1 for size in shape], buffer=buffer)
+        tensor = schema.TensorT(name=name, shape=[size or 1 for size in shape])
         tensor.type = getattr(schema.TensorType, dtype.upper())
         if None in shape and self.resizable:
             tensor.shapeSignature = [size or -1 for size in shape]
-        if grid:
-            zero_point = grid.zero_point + 128 * (dtype == "uint8")
-            tensor.quantization = _quantization([grid.scale], zero_point)
+        if quant:
+            tensor.quantization = _quantization([quant.scale], quant.stored_zero(dtype))
         elif dtype == "uint8":
             tensor.quantization = _quantization([1], 0)
         self.tensors.append(tensor)
@@ -99,28 +92,30 @@ class Builder:
     def scale_of(self, index: int) -> float:
         return self.tensors[index].quantization.scale[0]
 
-    def constant(self, name: str, values: Any, dtype: str = "float32") -> int:
+    def constant(
+        self, name: str, values: Any, dtype: str = "float32", quant: QuantParams | None = None
+    ) -> int:
         array = np.asarray(values, dtype, order="C")
         buffer = len(self._buffers)
         if array.nbytes <= _SHARED_BYTES:
             buffer = self._small_buffers.setdefault(array.tobytes(), buffer)
         if buffer == len(self._buffers):
             self._buffers.append(schema.BufferT(array.reshape(-1).view(np.uint8)))
-        return self.tensor(name, array.shape, dtype, None, buffer)
+        index = self.tensor(name, array.shape, dtype, quant)
+        self.tensors[index].buffer = buffer
+        return index
 
     def per_channel(self, name: str, values: np.ndarray, scales: np.ndarray, axis: int) -> int:
         index = self.constant(name, values, values.dtype.name)
         self.tensors[index].quantization = _quantization(scales, 0, axis)
         return index
 
-    def rounded(self, name: str, values: Any, grid: Grid | None = None) -> int:
-        """Real values as an int8 constant, on `grid` or else on one of their own."""
-        grid = grid or Grid.covering(np.min(values), np.max(values))
-        index = self.constant(name, grid.quantize(values), "int8")
-        self.tensors[index].quantization = _quantization([grid.scale], grid.zero_point)
-        return index
+    def rounded(self, name: str, values: Any, quant: QuantParams | None = None) -> int:
+        """Real values as an int8 constant, under `quant` or else under their own range."""
+        quant = quant or QuantParams.covering(np.min(values), np.max(values))
+        return self.constant(name, quant.quantize(values), "int8", quant)
 
-    def halved(self, name: str, values: np.ndarray) -> int:
+    def fp16(self, name: str, values: np.ndarray) -> int:
         """Stored in float16; the runtime widens it once, as it loads."""
         widened = self.tensor(name, values.shape)
         stored = self.constant(f"{name}/half", values, "float16")
@@ -133,10 +128,8 @@ class Builder:
         index = self._codes.setdefault((code, version), len(self._codes))
         operator = schema.OperatorT(index, list(inputs), [output])
         if options is not None:
-            operator.builtinOptions = options
-            operator.builtinOptionsType = getattr(
-                schema.BuiltinOptions, type(options).__name__[:-1]
-            )
+            kind = getattr(schema.BuiltinOptions, type(options).__name__[:-1])
+            operator.builtinOptions, operator.builtinOptionsType = options, kind
         self._operators.append(operator)
 
     def model(self, description: str) -> schema.ModelT:
@@ -147,3 +140,14 @@ class Builder:
             codes.append(schema.OperatorCodeT(narrow, version=version, builtinCode=code))
         subgraph = schema.SubGraphT(self.tensors, operators=self._operators, name="main")
         return schema.ModelT(_SCHEMA_VERSION, codes, [subgraph], description, self._buffers)
+
+
+def with_ports_of(graph: Graph, content: bytes) -> memoryview:
+    """Gives a file from the stock converter the source's port names and order."""
+    model = schema.ModelT.InitFromPackedBuf(content)
+    (signature,) = model.signatureDefs
+    index = {p.name.decode(): p.tensorIndex for p in (*signature.inputs, *signature.outputs)}
+    inputs = {name: index[f"in_{place}"] for place, name in enumerate(graph.inputs)}
+    outputs = {name: index[f"out_{place}"] for place, name in enumerate(graph.outputs)}
+    name_ports(model, inputs, outputs)
+    return serialise(model)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ai_edge_litert import schema_py_generated as schema
 
-from edgeopt.errors import EdgeoptError
+from edgeopt.errors import explained
 from edgeopt.graph.listing import Layer, samples_in_a_call
 
 _NAMES = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
@@ -17,7 +17,9 @@ _WEIGHTED = ("FULLY_CONNECTED", "CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV"
 
 def list_tflite(path: Path, *, only_float: bool = False) -> list[Layer]:
     """`only_float` lists just the operators that compute in float."""
-    try:
+    # A flatbuffer is not checked as it is parsed: damage shows as an index that is out of range.
+    errors = struct.error, ValueError, TypeError, LookupError
+    with explained(f"{path} is a truncated or damaged TFLite file", "copy it again", *errors):
         model = schema.ModelT.InitFromPackedBuf(path.read_bytes())
         samples = _samples(model)
         return [
@@ -26,10 +28,6 @@ def list_tflite(path: Path, *, only_float: bool = False) -> list[Layer]:
             for operator in graph.operators or ()
             if not only_float or _is_float(graph, operator)
         ]
-    except (struct.error, ValueError, TypeError, LookupError) as error:
-        raise EdgeoptError(
-            f"{path} is a truncated or damaged TFLite file; copy it again."
-        ) from error
 
 
 def _samples(model: schema.ModelT) -> int:

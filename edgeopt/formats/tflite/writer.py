@@ -4,6 +4,7 @@ Each operator gets the lowest version that has the features it uses, so older ru
 """
 
 import math
+from dataclasses import replace
 from functools import singledispatchmethod
 from typing import Any
 
@@ -12,31 +13,19 @@ from ai_edge_litert import schema_py_generated as schema
 
 from edgeopt.errors import UnsupportedError
 from edgeopt.formats.tflite.builder import Builder, name_ports, serialise
-from edgeopt.graph import ops
-from edgeopt.graph.graph import Graph, Node
-from edgeopt.graph.maps import Shape
-from edgeopt.graph.window import Window
+from edgeopt.graph import Expression, Graph, Node, Shape, Tensor, Window, ops
 
 _FUSED = {"relu": schema.ActivationFunctionType.RELU, "relu6": schema.ActivationFunctionType.RELU6}
-_PLAIN_ACTIVATIONS = {
-    "relu": "RELU",
-    "relu6": "RELU6",
-    "elu": "ELU",
-    "tanh": "TANH",
-    "sigmoid": "LOGISTIC",
-    "hard_swish": "HARD_SWISH",
-}
+# Any other activation is a lookup table in int8.
+_INT8_ACTIVATIONS = ("RELU", "RELU6", "ELU", "TANH", "LOGISTIC", "LEAKY_RELU", "PRELU")
+_ARITHMETIC = {"Add": "ADD", "Subtract": "SUB", "Multiply": "MUL"}
 # The first version with int8, where that is not 2.
-_INT8_VERSIONS = {"FULLY_CONNECTED": 4, "CONV_2D": 3, "DEPTHWISE_CONV_2D": 3} | dict.fromkeys(
+_INT8_VERSIONS = {"FULLY_CONNECTED": 4, "CONV_2D": 3, "DEPTHWISE_CONV_2D": 3, "CAST": 3}
+_INT8_VERSIONS |= dict.fromkeys(
     ("ELU", "LEAKY_RELU", "PRELU", "HARD_SWISH", "QUANTIZE", "RESHAPE", "SQUEEZE", "EXPAND_DIMS"), 1
 )
 # Runtimes before 2.10 load a scale for each output under a lower version, and give constants.
 _PER_CHANNEL_DENSE_VERSION = 10
-
-
-def is_resizable(graph: Graph) -> bool:
-    """TRANSPOSE_CONV holds its output shape as a constant; resizing it corrupts old runtimes."""
-    return not any(isinstance(node.op, ops.ConvTranspose) for node in graph)
 
 
 def write_tflite(graph: Graph, description: str) -> memoryview:
@@ -44,7 +33,7 @@ def write_tflite(graph: Graph, description: str) -> memoryview:
     inputs = {name: writer.index[tensor] for name, tensor in graph.inputs.items()}
     for node in graph:
         if node.output not in writer.index:
-            writer.write(node.op, node)
+            writer.write(node)
     model = writer.file.model(description)
     name_ports(model, inputs, {name: writer.index[t] for name, t in graph.outputs.items()})
     return serialise(model)
@@ -61,35 +50,37 @@ def _strides(window: Window) -> dict[str, int]:
     return {"padding": padding, "strideH": window.strides[0], "strideW": window.strides[1]}
 
 
+def _options(code: str, **given: Any) -> Any:
+    return getattr(schema, f"{code.title().replace('_', '')}OptionsT")(**given)
+
+
 class _Writer:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.file = Builder(resizable=is_resizable(graph))
+        # TRANSPOSE_CONV holds its output shape as a constant; resizing it corrupts old runtimes.
+        self.file = Builder(resizable=not any(isinstance(n.op, ops.ConvTranspose) for n in graph))
         inputs = graph.inputs.items()
-        self.index = {t: self.file.tensor(name, t.shape, t.dtype, t.grid) for name, t in inputs}
+        self.index = {t: self.file.tensor(name, t.shape, t.dtype, t.quant) for name, t in inputs}
 
     def _step(
-        self,
-        node: Node,
-        code: str,
-        inputs: list[int],
-        options: Any = None,
-        version: int = 1,
-        shape: Shape | None = None,
+        self, node: Node, code: str, inputs: list[int], options: Any = None, version: int = 1
     ) -> int:
         """One operator. The last step that a node takes gives its output."""
-        output = node.output
-        name = f"{node.name}/{code.lower()}"
-        index = self.file.tensor(name, shape or output.shape, output.dtype, output.grid)
-        if node.input.grid:
+        file, output = self.file, node.output
+        index = file.tensor(f"{node.name}/{code.lower()}", output.shape, output.dtype, output.quant)
+        if node.input.quant:
             version = max(version, _INT8_VERSIONS.get(code, 2))
-            if code == "MUL" and math.prod(map(self.file.scale_of, inputs)) >= self.file.scale_of(
-                index
-            ):
+            if code == "MUL" and math.prod(map(file.scale_of, inputs)) >= file.scale_of(index):
                 version = 3
-        self.file.operator(code, inputs, index, options, version)
+        file.operator(code, inputs, index, options, version)
         self.index[output] = index
         return index
+
+    def _inner(
+        self, node: Node, code: str, inputs: list[int], like: Tensor, options: Any = None
+    ) -> int:
+        """A step whose result differs in shape or type from the node's."""
+        return self._step(replace(node, outputs=[like]), code, inputs, options)
 
     def _last_step(
         self, node: Node, code: str, inputs: list[int], options: Any, version: int = 1
@@ -97,7 +88,7 @@ class _Writer:
         """A last step that takes over a ReLU which follows it."""
         index = self._step(node, code, inputs, options, version)
         reader = self.graph.only_reader(node.output)
-        if reader and reader.op.kind in _FUSED and reader.output.grid == node.output.grid:
+        if reader and reader.op.kind in _FUSED and reader.output.quant == node.output.quant:
             options.fusedActivationFunction = _FUSED[reader.op.kind]
             self.index[reader.output] = index
 
@@ -106,7 +97,7 @@ class _Writer:
 
     def _floats(self, node: Node, what: str, values: Any) -> int:
         """Real values, in the number type of the node."""
-        store = self.file.rounded if node.input.grid else self.file.constant
+        store = self.file.rounded if node.input.quant else self.file.constant
         return store(f"{node.name}/{what}", values)
 
     def _integers(self, node: Node, what: str, values: Any) -> int:
@@ -115,35 +106,63 @@ class _Writer:
     def _kernel_and_bias(self, node: Node, op: ops.Linear, order: tuple[int, ...]) -> list[int]:
         """`order` is how the operator wants the kernel's axes."""
         file, weights, names = self.file, op.weights, (f"{node.name}/kernel", f"{node.name}/bias")
-        if grid := node.input.grid:
-            kernel, scales, bias = weights.integers(grid.scale)
-            return [
-                file.per_channel(
-                    names[0], kernel.transpose(order), scales, order.index(max(order))
-                ),
-                file.per_channel(names[1], bias, scales * grid.scale, 0),
-            ]
-        store = file.halved if weights.half else file.constant
-        return [
-            store(names[0], weights.kernel().transpose(order)),
-            file.constant(names[1], weights.bias),
-        ]
+        if quant := node.input.quant:
+            kernel, scales, bias = weights.quantized(quant.scale)
+            stored = file.per_channel(
+                names[0], kernel.transpose(order), scales, order.index(max(order))
+            )
+            return [stored, file.per_channel(names[1], bias, scales * quant.scale, 0)]
+        store = file.fp16 if weights.fp16 else file.constant
+        stored = store(names[0], weights.kernel().transpose(order))
+        return [stored, file.constant(names[1], weights.bias)]
+
+    def write(self, node: Node) -> None:
+        inputs, high_rank = self._operands(node), node.output.rank > 4
+        match op := node.op:
+            case ops.Add() | ops.Multiply():
+                code = _ARITHMETIC[op.kind]
+                version = 3 if code == "SUB" and high_rank else 1
+                self._last_step(node, code, inputs, _options(code), version)
+            case ops.Softmax():
+                self._step(node, "SOFTMAX", inputs, schema.SoftmaxOptionsT(beta=1.0))
+            case ops.Cast():
+                # TFLite Micro has no CAST from uint8. For this, uint8 tensors have a scale of 1.
+                widens = (node.input.dtype, op.dtype) == ("uint8", "float32")
+                self._step(node, "DEQUANTIZE" if widens else "CAST", inputs)
+            case ops.Requantize():
+                self._step(node, op.kind.upper(), inputs)
+            case ops.Concat():
+                self._step(node, "CONCATENATION", inputs, schema.ConcatenationOptionsT(op.axis))
+            case ops.Transpose():
+                inputs.append(self._integers(node, "order", op.order))
+                self._step(node, "TRANSPOSE", inputs, version=4 if high_rank else 1)
+            case ops.Pool():
+                (height, width), geometry = op.window.size, _strides(op.window)
+                options = schema.Pool2DOptionsT(filterHeight=height, filterWidth=width, **geometry)
+                code = "MAX_POOL_2D" if op.statistic == "max" else "AVERAGE_POOL_2D"
+                self._step(node, code, inputs, options)
+            case ops.Reduce():
+                inputs.append(self._integers(node, "axes", op.axes))
+                code = "REDUCE_MAX" if op.statistic == "max" else "MEAN"
+                self._step(node, code, inputs, schema.ReducerOptionsT(keepDims=op.keep))
+            case _:
+                self._write(op, node)
 
     @singledispatchmethod
-    def write(self, op: ops.Op, node: Node) -> None:
+    def _write(self, op: ops.Op, node: Node) -> None:
         raise UnsupportedError(f"{node} has no TFLite form.")
 
-    @write.register
+    @_write.register
     def _dense(self, op: ops.Dense, node: Node) -> None:
         keep = node.input.rank > 2
         inputs = self._operands(node) + self._kernel_and_bias(node, op, (1, 0))
         options = schema.FullyConnectedOptionsT(keepNumDims=keep)
         version = 5 if keep else 1
-        if node.input.grid and op.weights.outputs > 1:
+        if node.input.quant and op.weights.outputs > 1:
             version = _PER_CHANNEL_DENSE_VERSION
         self._last_step(node, "FULLY_CONNECTED", inputs, options, version)
 
-    @write.register
+    @_write.register
     def _conv(self, op: ops.Conv, node: Node) -> None:
         window, weights = op.window, op.weights
         geometry = _strides(window)
@@ -159,7 +178,7 @@ class _Writer:
         inputs = self._operands(node) + self._kernel_and_bias(node, op, order)
         self._last_step(node, code, inputs, options, version)
 
-    @write.register
+    @_write.register
     def _conv_transpose(self, op: ops.ConvTranspose, node: Node) -> None:
         for tensor in self.graph.inputs.values():
             _fixed(node, tensor.shape[1:])
@@ -168,7 +187,7 @@ class _Writer:
         options = schema.TransposeConvOptionsT(**_strides(op.window))
         self._step(node, "TRANSPOSE_CONV", [size, kernel, self.index[node.input], bias], options, 3)
 
-    @write.register
+    @_write.register
     def _affine(self, op: ops.Affine, node: Node) -> None:
         def operand(what: str, values: np.ndarray) -> int:
             leading = next((axis for axis, size in enumerate(values.shape) if size > 1), -1)
@@ -176,109 +195,86 @@ class _Writer:
 
         tensor = self.index[node.input]
         if not op.map.shifts:
-            self._last_step(
-                node, "MUL", [tensor, operand("scale", op.map.scale)], schema.MulOptionsT()
-            )
+            self._last_step(node, "MUL", [tensor, operand("scale", op.scale)], _options("MUL"))
             return
         if op.map.scales:
-            scale = operand("scale", op.map.scale)
-            tensor = self._step(node, "MUL", [tensor, scale], schema.MulOptionsT())
-        self._last_step(node, "ADD", [tensor, operand("shift", op.map.shift)], schema.AddOptionsT())
+            tensor = self._step(node, "MUL", [tensor, operand("scale", op.scale)], _options("MUL"))
+        self._last_step(node, "ADD", [tensor, operand("shift", op.shift)], _options("ADD"))
 
-    @write.register
+    @_write.register
     def _activation(self, op: ops.Activation, node: Node) -> None:
-        tensor = self.index[node.input]
-        if op.kind in _PLAIN_ACTIVATIONS:
-            self._step(node, _PLAIN_ACTIVATIONS[op.kind], [tensor])
-        elif op.function == "leaky_relu":
-            self._step(node, "LEAKY_RELU", [tensor], schema.LeakyReluOptionsT(op.alpha))
-        elif op.function == "prelu":
+        whole = Expression("RELU6", ("x",), {}) if op.kind == "relu6" else op.row.as_tflite
+        native = whole and whole.operator in _INT8_ACTIVATIONS and whole.inputs[0] == "x"
+        if node.input.quant and node.output.quant and not native:
+            self._look_up(node, op(node.input.quant.real(np.arange(-128, 128))))
+            return
+        if not whole:
+            raise UnsupportedError(f"{node} has no TFLite form.")
+        values = {name: np.atleast_1d(value) for name, value in op.arguments.items()}
+        if op.slopes.size and node.input.rank > 1:
             # One slope a channel at least: the GPU delegate takes no scalar.
             shape = (*op.slopes.shape[1:-1], node.input.shape[-1] or 1)
-            slopes = np.broadcast_to(op.slopes[0], shape) if node.input.rank > 1 else op.slopes
-            self._step(node, "PRELU", [tensor, self._floats(node, "slopes", slopes)])
-        elif op.function == "swish":
-            gate = self._step(node, "LOGISTIC", [tensor])
-            self._step(node, "MUL", [tensor, gate], schema.MulOptionsT())
-        else:
-            assert op.function == "clip", f"{node} was not lowered"
-            for code, bound in zip(("MAXIMUM", "MINIMUM"), op.bounds, strict=True):
-                tensor = self._step(node, code, [tensor, self._floats(node, code.lower(), [bound])])
+            values["slopes"] = np.broadcast_to(op.slopes[0], shape)
 
-    @write.register
-    def _softmax(self, op: ops.Softmax, node: Node) -> None:
-        self._step(node, "SOFTMAX", self._operands(node), schema.SoftmaxOptionsT(beta=1.0))
+        def written(part: Expression | str) -> int:
+            if isinstance(part, str):
+                return (
+                    self._floats(node, part, values[part])
+                    if part != "x"
+                    else self.index[node.input]
+                )
+            given = {key: op.arguments.get(each, each) for key, each in part.attributes.items()}
+            needed = given or part.operator in _ARITHMETIC.values()
+            options = _options(part.operator, **given) if needed else None
+            return self._step(node, part.operator, [*map(written, part.inputs)], options)
 
-    @write.register
-    def _cast(self, op: ops.Cast, node: Node) -> None:
-        # TFLite Micro has no CAST from uint8. Every uint8 tensor has a scale of 1, for this.
-        widens = (node.input.dtype, op.dtype) == ("uint8", "float32")
-        self._step(node, "DEQUANTIZE" if widens else "CAST", self._operands(node))
+        written(whole)
 
-    @write.register
-    def _requantize(self, op: ops.Requantize, node: Node) -> None:
-        self._step(node, op.kind.upper(), self._operands(node))
+    def _look_up(self, node: Node, outputs: np.ndarray) -> None:
+        """`outputs` are the real ones for each int8 input, from the lowest."""
+        table = self.file.rounded(f"{node.name}/table", outputs, node.output.quant)
+        places = Tensor(node.input.shape, "int32")
+        signed = self._inner(node, "CAST", self._operands(node), places)
+        inputs = [signed, self._integers(node, "offset", [128])]
+        unsigned = self._inner(node, "ADD", inputs, places, _options("ADD"))
+        self._step(node, "GATHER", [table, unsigned], _options("GATHER"))
 
-    @write.register
-    def _add(self, op: ops.Add, node: Node) -> None:
-        if op.subtract:
-            version = 3 if node.output.rank > 4 else 1
-            self._last_step(node, "SUB", self._operands(node), schema.SubOptionsT(), version)
-        else:
-            self._last_step(node, "ADD", self._operands(node), schema.AddOptionsT())
-
-    @write.register
-    def _multiply(self, op: ops.Multiply, node: Node) -> None:
-        self._last_step(node, "MUL", self._operands(node), schema.MulOptionsT())
-
-    @write.register
-    def _concat(self, op: ops.Concat, node: Node) -> None:
-        options = schema.ConcatenationOptionsT(axis=op.axis)
-        self._step(node, "CONCATENATION", self._operands(node), options)
-
-    @write.register
+    @_write.register
     def _reshape(self, op: ops.Reshape, node: Node) -> None:
         tensor, shape = self.index[node.input], node.input.shape
         if node.output.shape.count(None) <= 1:
             target = self._integers(node, "shape", [size or -1 for size in node.output.shape])
             self._step(node, "RESHAPE", [tensor, target])
-        else:
-            # RESHAPE infers one dimension at most, and the batch is free too.
-            if not op.only_unit_axes(shape):
-                _fixed(node, op.sample)
-            dropped, added = op.unit_axes(shape)
-            shape = (shape[0], *(size for size in shape[1:] if size != 1))
-            if dropped:
-                options = schema.SqueezeOptionsT(dropped)
-                tensor = self._step(node, "SQUEEZE", [tensor], options, shape=shape)
-            elif not added:
-                self._sliced(node, tensor, ops.Slice((slice(None),) * len(shape)), shape)
-            for axis in added:
-                shape = (*shape[:axis], 1, *shape[axis:])
-                inputs = [tensor, self._integers(node, "axis", axis)]
-                tensor = self._step(node, "EXPAND_DIMS", inputs, shape=shape)
+            return
+        # RESHAPE infers one dimension at most, and the batch is free too.
+        if not op.only_unit_axes(shape):
+            _fixed(node, op.sample)
+        dropped, added = op.unit_axes(shape)
+        like = replace(node.output, shape=(shape[0], *(size for size in shape[1:] if size != 1)))
+        if dropped:
+            tensor = self._inner(node, "SQUEEZE", [tensor], like, schema.SqueezeOptionsT(dropped))
+        elif not added:
+            self._slice(ops.Slice((slice(None),) * len(shape)), node)
+            return
+        for axis in added:
+            like = replace(like, shape=(*like.shape[:axis], 1, *like.shape[axis:]))
+            inputs = [tensor, self._integers(node, "axis", axis)]
+            tensor = self._inner(node, "EXPAND_DIMS", inputs, like)
+        self.index[node.output] = tensor
 
-    @write.register
-    def _transpose(self, op: ops.Transpose, node: Node) -> None:
-        inputs = [self.index[node.input], self._integers(node, "order", op.order)]
-        self._step(node, "TRANSPOSE", inputs, version=4 if len(op.order) > 4 else 1)
-
-    @write.register
+    @_write.register
     def _pad(self, op: ops.Pad, node: Node) -> None:
         inputs = [self.index[node.input], self._integers(node, "pads", op.pads)]
-        if op.value and node.input.grid:
-            inputs.append(self.file.rounded(f"{node.name}/value", op.value, node.input.grid))
+        if op.value and node.input.quant:
+            inputs.append(self.file.rounded(f"{node.name}/value", op.value, node.input.quant))
         elif op.value:
             inputs.append(self._floats(node, "value", op.value))
-        self._step(
-            node, "PADV2" if op.value else "PAD", inputs, version=4 if len(op.pads) > 4 else 1
-        )
+        version = 4 if len(op.pads) > 4 else 1
+        self._step(node, "PADV2" if op.value else "PAD", inputs, version=version)
 
-    @write.register
+    @_write.register
     def _slice(self, op: ops.Slice, node: Node) -> None:
-        self._sliced(node, self.index[node.input], op, node.input.shape)
-
-    def _sliced(self, node: Node, tensor: int, op: ops.Slice, shape: Shape) -> None:
+        tensor, shape = self.index[node.input], node.input.shape
         starts, stops, steps = zip(*op.bounds(shape), strict=True)
         open_ended = sum(1 << axis for axis, stop in enumerate(stops) if stop is None)
         parts = {"starts": starts, "stops": [stop or 0 for stop in stops], "steps": steps}
@@ -286,21 +282,7 @@ class _Writer:
         options = schema.StridedSliceOptionsT(endMask=open_ended)
         self._step(node, "STRIDED_SLICE", inputs, options, 4 if len(shape) > 4 else 1)
 
-    @write.register
-    def _pool(self, op: ops.Pool, node: Node) -> None:
-        height, width = op.window.size
-        geometry = _strides(op.window)
-        options = schema.Pool2DOptionsT(filterHeight=height, filterWidth=width, **geometry)
-        code = "MAX_POOL_2D" if op.statistic == "max" else "AVERAGE_POOL_2D"
-        self._step(node, code, self._operands(node), options)
-
-    @write.register
-    def _reduce(self, op: ops.Reduce, node: Node) -> None:
-        inputs = [self.index[node.input], self._integers(node, "axes", op.axes)]
-        code = "REDUCE_MAX" if op.statistic == "max" else "MEAN"
-        self._step(node, code, inputs, schema.ReducerOptionsT(keepDims=op.keep))
-
-    @write.register
+    @_write.register
     def _upsample(self, op: ops.Upsample, node: Node) -> None:
         size = self._integers(node, "size", _fixed(node, node.output.shape[1:-1]))
         inputs = [self.index[node.input], size]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
-from edgeopt.graph.maps import Blocked, Map, Shape
+from edgeopt.graph.affine import AffineMap, Blocked, Shape
 
 # How a tensor is stored: for each stored axis, the logical one, or None for an added unit axis.
 Axes = tuple[int | None, ...]
@@ -29,6 +29,11 @@ class Op:
     def parameters(self) -> int:
         return 0
 
+    @property
+    def rectifies(self) -> bool:
+        """ReLU or ReLU6, which runtimes fuse into the operator before."""
+        return self.kind in ("relu", "relu6")
+
     def multiply_adds(self, site: Site) -> int | None:
         """For one sample; None where a free dimension decides."""
         return 0
@@ -36,17 +41,17 @@ class Op:
     def shape(self, *inputs: Shape) -> Shape:
         return inputs[0]
 
-    def forward(self, maps: Sequence[Map], site: Site) -> Map:
+    def forward(self, maps: Sequence[AffineMap], site: Site) -> AffineMap:
         """The map `m` for which `op(maps(inputs)) == m(op(inputs))`."""
         raise Blocked("is not linear")
 
-    def backward(self, change: Map, site: Site) -> list[Map]:
+    def backward(self, change: AffineMap, site: Site) -> list[AffineMap]:
         """The maps for which `op(maps(inputs)) == change(op(inputs))`."""
         return [self.forward([change], site)]
 
-    def partner(self, change: Map) -> Map:
+    def partner(self, change: AffineMap) -> AffineMap:
         """What the other inputs need in order for `change` on one input to pass."""
-        return Map.identity(change.rank)
+        return AffineMap.identity(change.rank)
 
     def stored_as(self, axes: Axes) -> Self:
         """The same operation on tensors stored in another axis order."""
@@ -57,7 +62,7 @@ def per_stored_axis[T](values: Sequence[T], axes: Axes, filler: T) -> tuple[T, .
     return tuple(filler if axis is None else values[axis] for axis in axes)
 
 
-def require_uniform(change: Map, axes: Sequence[int] | range) -> None:
+def require_uniform(change: AffineMap, axes: Sequence[int] | range) -> None:
     if change.axes & set(axes):
         raise Blocked("mixes values that are scaled or shifted differently")
 
@@ -114,5 +119,5 @@ class Opaque(Op):
     def multiply_adds(self, site: Site) -> int | None:
         return None
 
-    def forward(self, maps: Sequence[Map], site: Site) -> Map:
+    def forward(self, maps: Sequence[AffineMap], site: Site) -> AffineMap:
         raise Blocked("is carried unchanged")

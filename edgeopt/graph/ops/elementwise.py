@@ -1,17 +1,15 @@
 """Operators that keep their input's shape."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
-from edgeopt.graph.grids import Grid
-from edgeopt.graph.maps import ArrayFunction, Blocked, Map, compact
+from edgeopt.graph.affine import AffineMap, ArrayFunction, Blocked, compact
+from edgeopt.graph.functions import FUNCTIONS, Function, Range
 from edgeopt.graph.ops.base import Axes, Op, Site
-
-SELU_ALPHA = 1.6732632423543772
-SELU_SCALE = 1.0507009873554805
+from edgeopt.graph.quant_params import QuantParams
 
 
 class Elementwise(Op):
@@ -39,10 +37,10 @@ class Affine(Elementwise):
     stored statistics. Folding keeps `gives` up to date.
     """
 
-    map: Map
+    map: AffineMap
     role: Role = "arithmetic"
-    expects: Map | None = None
-    gives: Map | None = None
+    expects: AffineMap | None = None
+    gives: AffineMap | None = None
 
     @classmethod
     def standardising(
@@ -55,8 +53,18 @@ class Affine(Elementwise):
     ) -> Affine:
         """`(x - mean) / deviation * gamma + beta`, from arrays of the tensor's rank."""
         scale, rank = gamma / deviation, mean.ndim
-        change = Map.of(scale, beta - mean * scale, rank)
-        return cls(change, role, Map.of(deviation, mean, rank), Map.of(gamma, beta, rank))
+        change = AffineMap.of(scale, beta - mean * scale, rank)
+        return cls(
+            change, role, AffineMap.of(deviation, mean, rank), AffineMap.of(gamma, beta, rank)
+        )
+
+    @property
+    def scale(self) -> np.ndarray:
+        return self.map.scale
+
+    @property
+    def shift(self) -> np.ndarray:
+        return self.map.shift
 
     @property
     def kind(self) -> str:
@@ -64,15 +72,15 @@ class Affine(Elementwise):
 
     @property
     def parameters(self) -> int:
-        return self.map.scale.size * self.map.scales + self.map.shift.size * self.map.shifts
+        return self.scale.size * self.map.scales + self.shift.size * self.map.shifts
 
-    def absorb_input(self, change: Map) -> Affine:
+    def absorb_input(self, change: AffineMap) -> Affine:
         return self._as(change.then(self.map), self.gives or self.map)
 
-    def absorb_output(self, change: Map) -> Affine:
+    def absorb_output(self, change: AffineMap) -> Affine:
         return self._as(self.map.then(change), (self.gives or self.map).then(change))
 
-    def _as(self, change: Map, gives: Map) -> Affine:
+    def _as(self, change: AffineMap, gives: AffineMap) -> Affine:
         if self.role == "centring":
             raise Blocked("must stay a plain subtraction")
         return Affine(change, self.role, None, gives)
@@ -82,17 +90,11 @@ class Affine(Elementwise):
         return Affine(self.map.rearranged(function), self.role, expects, gives)
 
 
-Function = Literal[
-    "relu", "leaky_relu", "prelu", "clip", "elu", "selu",
-    "tanh", "sigmoid", "swish", "hard_sigmoid", "hard_swish",
-]  # fmt: skip
-
-
 @dataclass(frozen=True, eq=False)
 class Activation(Elementwise):
-    """`alpha` is ELU's, leaky ReLU's slope or the hard sigmoid's; `slopes` are PReLU's."""
+    """`function` names a row of `FUNCTIONS`, which says which of the other fields it takes."""
 
-    function: Function
+    function: str
     alpha: float = 1.0
     slopes: np.ndarray = field(default_factory=lambda: np.empty(0))
     bounds: tuple[float, float] = (0.0, 6.0)
@@ -105,39 +107,53 @@ class Activation(Elementwise):
     def parameters(self) -> int:
         return self.slopes.size
 
-    def forward(self, maps: Sequence[Map], site: Site) -> Map:
-        """f(s x) = s f(x) for s >= 0, where f is two straight lines that meet at zero."""
+    @property
+    def row(self) -> Function:
+        return FUNCTIONS[self.function]
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        low, high = self.bounds
+        values = {"alpha": float(self.alpha), "slopes": self.slopes, "low": low, "high": high}
+        return {name: values[name] for name in self.row.parameters}
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        return self.row.numpy(x, *self.arguments.values())
+
+    def range(self, given: Range | Callable[..., Range]) -> Range:
+        """One of its row's ranges, for these arguments."""
+        return given(**self.arguments) if callable(given) else given
+
+    def forward(self, maps: Sequence[AffineMap], site: Site) -> AffineMap:
         (change,) = maps
-        if self.function not in ("relu", "leaky_relu", "prelu"):
+        if not self.row.homogeneous:
             raise Blocked("is not linear")
         if change.shifts or change.scale.min() < 0:
             raise Blocked("lets only a positive scale through")
         return change
 
     def rearranged(self, function: ArrayFunction) -> Activation:
-        if self.function != "prelu":
-            return self
-        return replace(self, slopes=compact(function(self.slopes)))
+        return replace(self, slopes=compact(function(self.slopes))) if self.slopes.size else self
 
 
 @dataclass(frozen=True, eq=False)
 class Cast(Elementwise):
     dtype: str
 
-    def forward(self, maps: Sequence[Map], site: Site) -> Map:
+    def forward(self, maps: Sequence[AffineMap], site: Site) -> AffineMap:
         raise Blocked("changes the number type")
 
 
 @dataclass(frozen=True, eq=False)
 class Requantize(Elementwise):
-    """Puts the same real values on `grid`, or back in float32 if that is None."""
+    """The same real values under `quant`, or back in float32 if that is None."""
 
-    grid: Grid | None
+    quant: QuantParams | None
     dtype: str = "int8"
 
     @property
     def kind(self) -> str:
-        return "Quantize" if self.grid else "Dequantize"
+        return "Quantize" if self.quant else "Dequantize"
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,3 +166,10 @@ class Softmax(Op):
 
     def stored_as(self, axes: Axes) -> Softmax:
         return Softmax(axes.index(self.axis))
+
+
+def clamp_of(op: Op) -> Range | None:
+    """The bounds of an operator that does nothing but clamp."""
+    if isinstance(op, Activation) and op.function in ("relu", "clip"):
+        return op.range(op.row.outputs)
+    return None

@@ -12,9 +12,9 @@ from typing import Self
 
 import numpy as np
 
-from edgeopt.graph.grids import HIGHEST, IntegerWeights
-from edgeopt.graph.maps import Blocked, Map, Shape
+from edgeopt.graph.affine import AffineMap, Blocked, Shape
 from edgeopt.graph.ops.base import Op, Site, Spatial
+from edgeopt.graph.quant_params import HIGHEST, QuantizedWeights
 from edgeopt.graph.window import Window
 
 # Leaves most of int32 for the sum itself, and for a kernel's own shifts.
@@ -34,7 +34,7 @@ class Weights:
     input_scale: np.ndarray
     output_scale: np.ndarray
     bias: np.ndarray
-    half: bool = False  # whether files store the kernel in float16
+    fp16: bool = False  # whether files store the kernel in float16
     limit: int = HIGHEST  # the largest size of a kernel value in int8
 
     @classmethod
@@ -57,15 +57,15 @@ class Weights:
         np.einsum("kigo,gi,go->kigo", *operands, out=rounded, dtype=float, casting="same_kind")
         return rounded.reshape(self.source.shape)
 
-    def integers(self, input_scale: float) -> IntegerWeights:
-        """For inputs on a grid of this scale."""
+    def quantized(self, input_scale: float) -> QuantizedWeights:
+        """For int8 inputs of this scale."""
         kernel = self.kernel()
         scales = np.abs(kernel).reshape(-1, self.outputs).max(axis=0) / self.limit
         # Beside tiny weights an ordinary bias would overflow, so their scale is widened.
         scales = np.maximum(scales, np.abs(self.bias) / (input_scale * _LARGEST_BIAS))
         scales = np.maximum(scales, 1e-9 * scales.max() or 1.0).astype(np.float32)
         bias = np.rint(self.bias / (input_scale * scales.astype(float))).astype(np.int32)
-        return IntegerWeights(np.rint(kernel / scales).astype(np.int8), scales, bias)
+        return QuantizedWeights(np.rint(kernel / scales).astype(np.int8), scales, bias)
 
     def response(self, inputs: np.ndarray) -> np.ndarray:
         """The outputs, without bias, when every position holds `inputs`."""
@@ -110,7 +110,7 @@ class Linear(Op):
     def check_shift(self) -> None:
         """Raises where a shift of the input is not one constant for each output channel."""
 
-    def absorb_input(self, change: Map) -> Self:
+    def absorb_input(self, change: AffineMap) -> Self:
         scale, shift = _per_channel(change)
         weights, bias = self.weights, self.weights.bias
         if change.shifts:
@@ -119,7 +119,7 @@ class Linear(Op):
         folded = replace(weights, input_scale=weights.input_scale * scale, bias=bias)
         return replace(self, weights=folded)
 
-    def absorb_output(self, change: Map) -> Self:
+    def absorb_output(self, change: AffineMap) -> Self:
         scale, shift = _per_channel(change)
         weights = self.weights
         bias = weights.bias * scale + shift
@@ -127,7 +127,7 @@ class Linear(Op):
         return replace(self, weights=folded)
 
 
-def _per_channel(change: Map) -> tuple[np.ndarray, np.ndarray]:
+def _per_channel(change: AffineMap) -> tuple[np.ndarray, np.ndarray]:
     if change.axes - {change.rank - 1}:
         raise Blocked("shares its weights across positions that are scaled or shifted differently")
     return change.scale.ravel(), change.shift.ravel()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgeopt.graph.maps import Blocked, Map, Shape, fits
+from edgeopt.graph.affine import AffineMap, Blocked, Shape, fits
 from edgeopt.graph.ops.base import Axes, Op, Site
 
 
@@ -28,20 +28,20 @@ class Add(_Broadcasting):
     def kind(self) -> str:
         return "Subtract" if self.subtract else "Add"
 
-    def forward(self, maps: Sequence[Map], site: Site) -> Map:
+    def forward(self, maps: Sequence[AffineMap], site: Site) -> AffineMap:
         first, second = maps
         if not first.scale_only().equals(second.scale_only()):
             raise Blocked("would add tensors that are scaled differently")
         shift = first.shift - second.shift if self.subtract else first.shift + second.shift
-        return Map.of(first.scale, shift, first.rank)
+        return AffineMap.of(first.scale, shift, first.rank)
 
-    def backward(self, change: Map, site: Site) -> list[Map]:
+    def backward(self, change: AffineMap, site: Site) -> list[AffineMap]:
         maps = [change.scale_only()] * 2
         sign = -1 if self.subtract and site.lead else 1
-        maps[site.lead] = Map(change.scale, sign * change.shift)
+        maps[site.lead] = AffineMap(change.scale, sign * change.shift)
         return maps
 
-    def partner(self, change: Map) -> Map:
+    def partner(self, change: AffineMap) -> AffineMap:
         return change.scale_only()
 
 
@@ -49,13 +49,13 @@ class Add(_Broadcasting):
 class Multiply(_Broadcasting):
     """(s a) (r b) = s r (a b): scales pass, shifts do not."""
 
-    def forward(self, maps: Sequence[Map], site: Site) -> Map:
+    def forward(self, maps: Sequence[AffineMap], site: Site) -> AffineMap:
         if any(change.shifts for change in maps):
             raise Blocked("lets only a scale through")
         return maps[0].then(maps[1])
 
-    def backward(self, change: Map, site: Site) -> list[Map]:
-        maps = [Map.identity(change.rank)] * 2
+    def backward(self, change: AffineMap, site: Site) -> list[AffineMap]:
+        maps = [AffineMap.identity(change.rank)] * 2
         maps[site.lead if fits(change.shape, site.inputs[site.lead]) else 1 - site.lead] = change
         self.forward(maps, site)
         return maps
@@ -73,7 +73,7 @@ class Concat(Op):
         shape[self.axis] = None if None in lengths else sum(filter(None, lengths))
         return tuple(shape)
 
-    def forward(self, maps: Sequence[Map], site: Site) -> Map:
+    def forward(self, maps: Sequence[AffineMap], site: Site) -> AffineMap:
         if all(change.equals(maps[0]) and self.axis not in change.axes for change in maps):
             return maps[0]
         lengths = self._lengths(site)
@@ -86,13 +86,13 @@ class Concat(Op):
             return np.concatenate(whole, self.axis)
 
         scale, shift = joined([m.scale for m in maps]), joined([m.shift for m in maps])
-        return Map.of(scale, shift, scale.ndim)
+        return AffineMap.of(scale, shift, scale.ndim)
 
-    def backward(self, change: Map, site: Site) -> list[Map]:
+    def backward(self, change: AffineMap, site: Site) -> list[AffineMap]:
         if self.axis not in change.axes:
             return [change] * len(site.inputs)
 
-        def stretch(start: int, length: int) -> Map:
+        def stretch(start: int, length: int) -> AffineMap:
             rows = range(start, start + length)
             return change.rearranged(lambda array: array.take(rows, self.axis, mode="clip"))
 

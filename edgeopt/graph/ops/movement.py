@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgeopt.graph.maps import Blocked, Map, Shape
+from edgeopt.graph.affine import AffineMap, Blocked, Shape
 from edgeopt.graph.ops.base import Axes, Op, Site, per_stored_axis
 from edgeopt.graph.window import Pads
 
@@ -30,15 +30,15 @@ class Reshape(Op):
         dropped = [axis for axis, size in enumerate(shape[1:], 1) if size == 1]
         return dropped, [axis for axis, size in enumerate(self.sample, 1) if size == 1]
 
-    def forward(self, maps: Sequence[Map], site: Site) -> Map:
+    def forward(self, maps: Sequence[AffineMap], site: Site) -> AffineMap:
         return self._carry(maps[0], site.inputs[0], site.output, site)
 
-    def backward(self, change: Map, site: Site) -> list[Map]:
+    def backward(self, change: AffineMap, site: Site) -> list[AffineMap]:
         return [self._carry(change, site.output, site.inputs[0], site)]
 
-    def _carry(self, change: Map, old: Shape, new: Shape, site: Site) -> Map:
+    def _carry(self, change: AffineMap, old: Shape, new: Shape, site: Site) -> AffineMap:
         if not change.axes or (change.axes == {len(old) - 1} and old[-1] == new[-1]):
-            return Map.of(change.scale.ravel(), change.shift.ravel(), len(new))
+            return AffineMap.of(change.scale.ravel(), change.shift.ravel(), len(new))
         if None in old[1:] + new[1:] and not self.only_unit_axes(site.inputs[0]):
             raise Blocked("reshapes a free dimension")
         before, after = ([1, *(size or 1 for size in shape[1:])] for shape in (old, new))
@@ -60,10 +60,10 @@ class Transpose(Op):
     def shape(self, *inputs: Shape) -> Shape:
         return tuple(inputs[0][axis] for axis in self.order)
 
-    def forward(self, maps: Sequence[Map], site: Site) -> Map:
+    def forward(self, maps: Sequence[AffineMap], site: Site) -> AffineMap:
         return maps[0].rearranged(lambda array: array.transpose(self.order))
 
-    def backward(self, change: Map, site: Site) -> list[Map]:
+    def backward(self, change: AffineMap, site: Site) -> list[AffineMap]:
         return [change.rearranged(lambda array: array.transpose(np.argsort(self.order)))]
 
 
@@ -78,17 +78,17 @@ class Pad(Op):
         sizes = zip(inputs[0], self.pads, strict=True)
         return tuple(None if size is None else size + sum(pad) for size, pad in sizes)
 
-    def forward(self, maps: Sequence[Map], site: Site) -> Map:
+    def forward(self, maps: Sequence[AffineMap], site: Site) -> AffineMap:
         def grown(array: np.ndarray) -> np.ndarray:
             pads = [p if n > 1 else (0, 0) for n, p in zip(array.shape, self.pads, strict=True)]
             return np.pad(array, pads, mode="edge")
 
         return self._checked(maps[0]).rearranged(grown)
 
-    def backward(self, change: Map, site: Site) -> list[Map]:
+    def backward(self, change: AffineMap, site: Site) -> list[AffineMap]:
         return [Slice.cropping(self.pads).forward([self._checked(change)], site)]
 
-    def _checked(self, change: Map) -> Map:
+    def _checked(self, change: AffineMap) -> AffineMap:
         if change.shifts or self.value:
             raise Blocked("pads with zeros, which a shift does not reach")
         return change
@@ -125,17 +125,17 @@ class Slice(Op):
         parts = zip(array.shape, self.slices, strict=True)
         return tuple(part if size > 1 else slice(None) for size, part in parts)
 
-    def forward(self, maps: Sequence[Map], site: Site) -> Map:
+    def forward(self, maps: Sequence[AffineMap], site: Site) -> AffineMap:
         return maps[0].rearranged(lambda array: array[self._where_varying(array)])
 
-    def backward(self, change: Map, site: Site) -> list[Map]:
+    def backward(self, change: AffineMap, site: Site) -> list[AffineMap]:
         def embedded(array: np.ndarray, filler: float) -> np.ndarray:
             sizes = zip(array.shape, site.inputs[0], strict=True)
             whole = np.full([full or 1 if size > 1 else 1 for size, full in sizes], filler)
             whole[self._where_varying(array)] = array
             return whole
 
-        return [Map.of(embedded(change.scale, 1.0), embedded(change.shift, 0.0), change.rank)]
+        return [AffineMap.of(embedded(change.scale, 1.0), embedded(change.shift, 0.0), change.rank)]
 
     def stored_as(self, axes: Axes) -> Slice:
         return Slice(per_stored_axis(self.slices, axes, slice(None)))

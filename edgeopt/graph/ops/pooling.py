@@ -9,14 +9,14 @@ from typing import Literal
 
 import numpy as np
 
-from edgeopt.graph.maps import Blocked, Map, Shape
+from edgeopt.graph.affine import AffineMap, Blocked, Shape
 from edgeopt.graph.ops.base import Axes, Op, Site, Spatial, require_uniform
 from edgeopt.graph.window import Window
 
 Statistic = Literal["max", "mean"]
 
 
-def _through(statistic: Statistic, change: Map, axes: Sequence[int] | range) -> Map:
+def _through(statistic: Statistic, change: AffineMap, axes: Sequence[int] | range) -> AffineMap:
     require_uniform(change, axes)
     if statistic == "max" and change.scale.min() < 0:
         raise Blocked("would turn into a minimum under a negative scale")
@@ -40,7 +40,7 @@ class Pool(Spatial):
     def lifted(self) -> Pool:
         return replace(self, window=self.window.lifted())
 
-    def forward(self, maps: Sequence[Map], site: Site) -> Map:
+    def forward(self, maps: Sequence[AffineMap], site: Site) -> AffineMap:
         return _through(self.statistic, maps[0], range(1, maps[0].rank - 1))
 
 
@@ -60,7 +60,7 @@ class Upsample(Spatial):
     def lifted(self) -> Upsample:
         return replace(self, factors=(1, *self.factors))
 
-    def forward(self, maps: Sequence[Map], site: Site) -> Map:
+    def forward(self, maps: Sequence[AffineMap], site: Site) -> AffineMap:
         return _through("mean", maps[0], range(1, maps[0].rank - 1))
 
 
@@ -81,11 +81,11 @@ class Reduce(Op):
             return tuple(1 if axis in self.axes else n for axis, n in enumerate(inputs[0]))
         return tuple(n for axis, n in enumerate(inputs[0]) if axis not in self.axes)
 
-    def forward(self, maps: Sequence[Map], site: Site) -> Map:
+    def forward(self, maps: Sequence[AffineMap], site: Site) -> AffineMap:
         change = _through(self.statistic, maps[0], self.axes)
         return change if self.keep else change.rearranged(lambda a: a.squeeze(self.axes))
 
-    def backward(self, change: Map, site: Site) -> list[Map]:
+    def backward(self, change: AffineMap, site: Site) -> list[AffineMap]:
         if not self.keep:
             change = change.rearranged(lambda array: np.expand_dims(array, self.axes))
         return [_through(self.statistic, change, self.axes)]

@@ -13,18 +13,27 @@ from edgeopt.data.card import card_of
 from edgeopt.data.loading import Source
 from edgeopt.errors import EdgeoptError
 from edgeopt.progress import Advance
-from edgeopt.training.diagnosis import findings, generalisation, subjects
-from edgeopt.training.diagnosis.gradcheck import check_gradients
+from edgeopt.training.diagnosis import findings, subjects
+from edgeopt.training.diagnosis.derivatives import (
+    check_gradients,
+    measure_curvature,
+    measure_jacobian,
+)
 from edgeopt.training.diagnosis.layer_health import take_snapshot
 from edgeopt.training.diagnosis.probe import Probe, Unmeasurable
-from edgeopt.training.diagnosis.results import Diagnosis
-from edgeopt.training.diagnosis.spectra import measure_curvature, measure_jacobian
+from edgeopt.training.diagnosis.results import Diagnosis, Generalisation
+from edgeopt.training.diagnosis.subjects import Subject, task_subject
 from edgeopt.training.fitting import DivergedError, fit
+from edgeopt.training.folds import fold_of
 from edgeopt.training.network import network_for
-from edgeopt.training.notes import recipe_notes
 from edgeopt.training.recipe import Recipe
+from edgeopt.training.result import recipe_notes
+from edgeopt.training.run import train_task
 from edgeopt.training.saved import recipe_of, task_for_model
 from edgeopt.training.task import Task
+
+FOLDS = 5
+ENOUGH_HELD_OUT = 100
 
 
 def examine_model(
@@ -79,9 +88,8 @@ def examine_recipe(
         epoch = min(int(rows_done // len(task.train.x)) + 1, recipe.epochs)
         fresh = subjects.task_subject(network_for(recipe, task), task).probe
         curvature = _attempt(measure_curvature, fresh, "The untrained Hessian", subject.notes)
-        diverged = [
-            findings.divergence_finding(epoch, recipe.learning_rate, curvature, bool(at_start))
-        ]
+        rate = recipe.learning_rate
+        diverged = [findings.divergence_finding(epoch, rate, curvature, bool(at_start))]
         subject = replace(subject, held_out=None)
         if not math.isfinite(take_snapshot(subject.probe).gradient_norm):
             model.set_weights(untrained)
@@ -108,13 +116,13 @@ def _examined(
     """`origin` is what the model was trained from, if that is known."""
     probe, notes = subject.probe, list(subject.notes)
     state = take_snapshot(probe)
-    fit = generalisation.measure_generalisation(subject)
-    few = fit and fit.held_out_rows < generalisation.ENOUGH_HELD_OUT
+    fit = measure_generalisation(subject)
+    few = fit and fit.held_out_rows < ENOUGH_HELD_OUT
     if few and origin and findings.has_learnt(state):
         with suppress(EdgeoptError):  # too few groups for the folds, or one of them diverges
-            fit = generalisation.cross_validated_generalisation(subject, *origin)
+            fit = cross_validated_generalisation(subject, *origin)
             notes.append(
-                f"So few rows were held out that the recipe was trained on {generalisation.FOLDS} "
+                f"So few rows were held out that the recipe was trained on {FOLDS} "
                 "folds to find the held-out error."
             )
     check = check_gradients(probe) if gradcheck else None
@@ -149,3 +157,31 @@ def _attempt[Measurement](
     except Unmeasurable as reason:
         notes.append(f"{what} is left out: {reason}.")
         return None
+
+
+def measure_generalisation(subject: Subject) -> Generalisation | None:
+    if subject.held_out is None:
+        return None
+    return _compared(subject, subject.errors(subject.train), subject.errors(subject.held_out))
+
+
+def cross_validated_generalisation(subject: Subject, recipe: Recipe, task: Task) -> Generalisation:
+    """A small sample overfits most, and leaves too few rows to show it. Folds hold out them all."""
+    errors, count = [], min(FOLDS, task.splitter.most_folds)
+    for index in range(count):
+        fold = fold_of(task, index, count, recipe.seed, early_stopping=bool(recipe.early_stopping))
+        trained = task_subject(train_task(recipe, fold).model, fold)
+        assert trained.held_out
+        errors.append(trained.errors(trained.held_out))
+    return _compared(subject, subject.errors(subject.train), np.concatenate(errors))
+
+
+def _compared(subject: Subject, seen: np.ndarray, unseen: np.ndarray) -> Generalisation:
+    return Generalisation(
+        train_error=float(seen.mean()),
+        held_out_error=float(unseen.mean()),
+        gap_standard_error=math.sqrt(sum(errors.var() / len(errors) for errors in (seen, unseen))),
+        train_rows=len(seen),
+        held_out_rows=len(unseen),
+        measure=subject.objective.measure,
+    )

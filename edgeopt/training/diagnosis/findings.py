@@ -128,7 +128,9 @@ def dead_unit_findings(state: Snapshot, samples: int) -> Iterator[Finding]:
 
 def overfitting_findings(fit: Generalisation) -> Iterator[Finding]:
     gap = fit.held_out_error - fit.train_error
-    limits = [*_OVERFIT_GAPS, *[_SMALL_SAMPLE_GAP] * (fit.train_rows < _SMALL_SAMPLE)]
+    limits = (
+        (*_OVERFIT_GAPS, _SMALL_SAMPLE_GAP) if fit.train_rows < _SMALL_SAMPLE else _OVERFIT_GAPS
+    )
     large = any(gap > least and fit.held_out_error > k * fit.train_error for least, k in limits)
     if large and gap > _ONE_SIDED_95 * fit.gap_standard_error:
         yield Finding(

@@ -1,9 +1,7 @@
 """What passes through each layer, forwards and backwards."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import keras
@@ -11,8 +9,9 @@ import numpy as np
 import tensorflow as tf
 from keras import layers
 
-from edgeopt.training.diagnosis.objectives import scores_of
-from edgeopt.training.diagnosis.probe import Probe, dense_gradients, overriding
+from edgeopt.formats.keras.internals import Copies, logits_of, sublayers
+from edgeopt.formats.keras.user_code import is_keras
+from edgeopt.training.diagnosis.probe import Probe, dense_gradients
 from edgeopt.training.diagnosis.results import LayerHealth, Snapshot
 
 # Activations with a flat end, and their slope near zero.
@@ -44,23 +43,20 @@ class _Block:
 
 def leaf_layers(layer: keras.Layer, path: str = "") -> Iterator[tuple[str, keras.Layer]]:
     """Nested models and users' own blocks are opened; Keras' layers, such as an LSTM, are not."""
-    for inner in layer._flatten_layers(include_self=False, recursive=False):
-        # A Sequential keeps its layers a second time, in a graph of its own.
-        if isinstance(inner, layers.InputLayer) or inner is vars(layer).get("_functional"):
-            continue
-        is_stock = type(inner).__module__.startswith("keras.")
-        if isinstance(inner, keras.Model) or (inner._layers and not is_stock):
+    for inner in sublayers(layer):
+        if isinstance(inner, keras.Model) or (sublayers(inner) and not is_keras(inner.__module__)):
             yield from leaf_layers(inner, f"{path}{inner.name}/")
-        else:
+        elif not isinstance(inner, layers.InputLayer):
             yield path + inner.name, inner
 
 
 def take_snapshot(probe: Probe) -> Snapshot:
-    with ExitStack() as stack, tf.GradientTape() as tape:
+    training = probe.copied(copies := Copies())
+    with tf.GradientTape() as tape:
         recorder = _Recorder(tape)
         for name, layer in leaf_layers(probe.model):
-            stack.enter_context(overriding(layer, call=recorder.watching(name, layer)))
-        loss = probe.loss()
+            copies(layer, **recorder.watchers(name, layer, copies(layer)))
+        loss = training.loss()
     blocks, variables = recorder.blocks, probe.model.trainable_variables
     gradients = dense_gradients(tape, loss, [*probe.weights, *(block.output for block in blocks)])
     norms = [float(np.linalg.norm(np.asarray(each, np.float64).ravel())) for each in gradients]
@@ -85,25 +81,32 @@ class _Recorder:
         # The tensor is kept beside its id, so that the id is not given to another.
         self._open: dict[int, tuple[tf.Tensor, _Block]] = {}
 
-    def watching(self, name: str, layer: keras.Layer) -> Callable[..., Any]:
-        return partial(self._call, name, layer, layer.call)
+    def watchers(self, name: str, layer: keras.Layer, copy: keras.Layer) -> dict[str, Any]:
+        """What the layer's copy is to have in place of its call, and of any inline activation."""
+        call, seen = copy.call, list[tf.Tensor]()
+        activation, function = _activation_of(copy, call)
+        inline = activation and function is not call
 
-    def _call(self, name: str, layer: keras.Layer, call: Any, *args: Any, **kwargs: Any) -> Any:
-        activation, function = _activation_of(layer, call)
-        seen = []
-
-        def watched(tensor: tf.Tensor) -> tf.Tensor:
+        def activate(tensor: tf.Tensor) -> tf.Tensor:
             seen.append(tensor)
             return function(tensor)
 
-        if activation and function is not call:
-            with overriding(layer, activation=watched):
-                result = call(*args, **kwargs)
-        else:
-            result, seen = call(*args, **kwargs), list(args[:1])
+        def watched(*args: Any, **kwargs: Any) -> Any:
+            seen[:] = [] if inline else args[:1]
+            result = call(*args, **kwargs)
+            self._record(name, layer, activation, function, args[:1], seen, result)
+            return result
+
+        return {"call": watched, "activation": activate} if inline else {"call": watched}
+
+    def _record(
+        self, name: str, layer: keras.Layer, activation: str | None, function: Any, *flow: Any
+    ) -> None:
+        """`flow` is the layer's first argument, its activation's, and its result."""
+        args, seen, result = flow
         output = keras.tree.flatten(result)[0]
         if not (tf.is_tensor(output) and output.dtype.is_floating and output.shape.rank > 1):
-            return result
+            return
         _, block = self._open.get(id(args[0]) if args else 0, (None, None))
         has_kernel = any(len(w.shape) > 1 for w in layer.weights) and activation != "prelu"
         if has_kernel or (activation and not block):
@@ -111,7 +114,7 @@ class _Recorder:
             block = _Block(name, layer.weights if has_kernel else [], output, axis)
             self.blocks.append(block)
         if block and not block.activation and (has_kernel or activation or _normalises(layer)):
-            block.output = output if activation else scores_of(output)
+            block.output = output if activation else logits_of(output)
             self._tape.watch(block.output)
             if activation and seen:
                 block.activation = activation
@@ -119,7 +122,6 @@ class _Recorder:
                     block.slopes = _slopes(function, seen[0])
         if block and not block.activation:
             self._open[id(output)] = output, block
-        return result
 
 
 def _activation_of(layer: keras.Layer, call: Any) -> tuple[str | None, Any]:

@@ -1,11 +1,10 @@
 """What `diagnose` returns. A number that overflowed is NaN or infinite here, and null in JSON."""
 
-import math
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-FORMAT_VERSION = 1
+from edgeopt.serialisation import Record
 
 
 @dataclass(frozen=True)
@@ -85,9 +84,10 @@ class Finding:
 
 
 @dataclass(frozen=True)
-class Diagnosis:
+class Diagnosis(Record):
     """`state` is the network as given or, for a recipe, as trained; `start` is it untrained."""
 
+    format_version = 1
     model: str
     data: str | None
     samples: int
@@ -116,18 +116,6 @@ class Diagnosis:
     def layers(self) -> list[LayerHealth]:
         return self.state.layers
 
-    def to_dict(self) -> dict[str, Any]:
-        record = asdict(self)
-        state = record.pop("state")
-        head = {"format_version": FORMAT_VERSION, "verdicts": self.verdicts}
-        return _for_json(head | record | state)
-
-
-def _for_json(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _for_json(each) for key, each in value.items()}
-    if isinstance(value, list):
-        return [_for_json(each) for each in value]
-    if isinstance(value, float) and not math.isfinite(value):
-        return None
-    return str(value) if isinstance(value, Path) else value
+    def _json_fields(self) -> dict[str, Any]:
+        own = {key: value for key, value in vars(self).items() if key != "state"}
+        return {"verdicts": self.verdicts, **own, **vars(self.state)}

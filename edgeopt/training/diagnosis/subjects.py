@@ -10,12 +10,12 @@ import numpy as np
 
 from edgeopt.data.labels import class_indices
 from edgeopt.data.loading import Source, fitted_inputs, load_data, read_parts
-from edgeopt.errors import EdgeoptError, brief
-from edgeopt.formats.keras.reader import functional_form
+from edgeopt.errors import EdgeoptError, explained
+from edgeopt.exporting.samples import choose_samples
+from edgeopt.formats.keras.internals import functional_form, logits_of
+from edgeopt.formats.keras.source import KerasRunner, KerasSource
 from edgeopt.runtimes.base import Spec
-from edgeopt.runtimes.keras_model import KerasRunner
-from edgeopt.training.diagnosis.objectives import CrossEntropy, Objective, SquaredError, scores_of
-from edgeopt.training.diagnosis.probe import Probe, run_model
+from edgeopt.training.diagnosis.probe import CrossEntropy, Objective, Probe, SquaredError, run_model
 from edgeopt.training.recipe import Recipe
 from edgeopt.training.task import Part, Task, reading_of
 
@@ -69,9 +69,6 @@ def task_subject(model: keras.Model, task: Task) -> Subject:
 
 
 def seeded_subject(model: keras.Model) -> Subject:
-    from edgeopt.exporting.samples import choose_samples
-    from edgeopt.formats.keras.source import KerasSource
-
     try:
         inputs = choose_samples(KerasSource(model).graph, None)
     except EdgeoptError as error:
@@ -98,10 +95,10 @@ def foreign_subject(model: keras.Model, data: Source, settings: Recipe) -> Subje
         return _unlabelled(model, name, inputs[0], note)
     objective, targets = encoded
     train, *test = (Rows(x, y[rows]) for x, y, rows in zip(inputs, targets, chosen, strict=False))
-    notes = (
-        [] if test else ["Overfitting is not judged: the data has no test part (x_test, y_test)."]
+    note = "Overfitting is not judged: the data has no test part (x_test, y_test)."
+    return Subject(
+        model, name, objective, train, next(iter(test), None), notes=[] if test else [note]
     )
-    return Subject(model, name, objective, train, next(iter(test), None), notes=notes)
 
 
 def _encoded(
@@ -118,11 +115,8 @@ def _encoded(
             targets = [each.reshape(-1, *shape[:-1]) for each in places]
             return CrossEntropy(classes, _hides_its_softmax(output)), targets
     if every.dtype.kind in "biuf" and every[0].size == math.prod(shape):
-        if (
-            scores_of(output) is not output
-            and np.isin(every, (0, 1)).all()
-            and kind != "regression"
-        ):
+        squashed = logits_of(output) is not output
+        if squashed and np.isin(every, (0, 1)).all() and kind != "regression":
             # Several labels a row, each with a sigmoid of its own.
             return CrossEntropy(2, each_alone=True), [y.reshape(-1, *shape) for y in labels]
         variance = labels[0].reshape(len(labels[0]), -1).var(0, dtype=np.float64)
@@ -137,7 +131,7 @@ def _unlabelled(
     shape = (len(inputs[0]), *output.shape[1:])
     objective: Objective
     targets: np.ndarray
-    if scores_of(output) is not output or _hides_its_softmax(output):
+    if logits_of(output) is not output or _hides_its_softmax(output):
         objective = CrossEntropy(classes := max(shape[-1], 2), _hides_its_softmax(output))
         targets = generator.integers(classes, size=shape[:-1])
     else:
@@ -146,18 +140,14 @@ def _unlabelled(
 
 
 def _first_output(model: keras.Model, inputs: Sequence[np.ndarray]) -> Any:
-    try:
+    with explained("Keras cannot run the model on these inputs", "check --data"):
         return run_model(model, [x[:_FEWEST_SAMPLES] for x in inputs])
-    except Exception as error:
-        raise EdgeoptError(
-            f"Keras cannot run the model on these inputs ({brief(error)}); check --data."
-        ) from error
 
 
 def _hides_its_softmax(output: Any) -> bool:
     values = np.asarray(output, np.float64)
     is_distribution = values.shape[-1] > 1 and np.allclose(np.abs(values).sum(-1), 1, atol=1e-2)
-    return bool(is_distribution and values.min() >= 0 and scores_of(output) is output)
+    return bool(is_distribution and values.min() >= 0 and logits_of(output) is output)
 
 
 def _batch_size(inputs: Sequence[np.ndarray]) -> int:

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from edgeopt.errors import EdgeoptError
-from edgeopt.formats.keras.legacy.layers import MultiAxisBatchNormalization, keras2_hard_sigmoid
+from edgeopt.formats.keras.keras2.layers import MultiAxisBatchNormalization, keras2_hard_sigmoid
 from edgeopt.formats.keras.loading import load_keras
 
 FIXTURES = Path(__file__).parents[2] / "fixtures" / "keras2"

@@ -16,7 +16,7 @@ def test_bns_fold_around_an_lstm(tmp_path):
     after = [L.Dense(8), BN(), L.ELU(), L.Dense(3, "softmax", name="scores")]
     model = network((5, 4), [*before, L.LSTM(6, dropout=0.1, name="memory"), *after])
     result = exported(model, tmp_path, formats="tflite,onnx,keras")
-    assert [fate.outcome for fate in result.layers] == ["folded"] * 3
+    assert [fold.outcome for fold in result.layers] == ["folded"] * 3
     assert result.carried == ["LSTM 'memory'"]
     for file in result.files:
         runner = edgeopt.load(file.path)

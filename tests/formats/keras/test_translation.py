@@ -11,7 +11,7 @@ import tensorflow as tf
 
 import edgeopt
 from edgeopt.errors import EdgeoptError
-from edgeopt.formats.keras.legacy import translation
+from edgeopt.formats.keras.keras2 import translation
 from edgeopt.formats.keras.loading import load_keras
 from tests.commands import failure, run_json
 from tests.formats.keras.test_legacy import assert_same_outputs, randomised

@@ -3,8 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from onnx import helper
 
-from edgeopt.formats.onnx.convolution import convolve
-from edgeopt.formats.onnx.single import in_runtime
+from edgeopt.formats.onnx.reference import convolve, in_runtime
 
 
 @st.composite

@@ -7,7 +7,7 @@ from onnx import helper, numpy_helper
 
 import edgeopt
 from edgeopt.errors import EdgeoptError
-from edgeopt.exporting.reading import screen_exported
+from edgeopt.exporting.registry import screen_exported
 from edgeopt.formats.onnx.source import OnnxSource
 from tests.formats.onnx.models import FIXTURES, bn, model, statistics
 

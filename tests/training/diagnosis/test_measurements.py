@@ -6,11 +6,13 @@ import pytest
 import tensorflow as tf
 from keras import layers
 
-from edgeopt.training.diagnosis.gradcheck import check_gradients
+from edgeopt.training.diagnosis.derivatives import (
+    check_gradients,
+    measure_curvature,
+    measure_jacobian,
+)
 from edgeopt.training.diagnosis.layer_health import take_snapshot
-from edgeopt.training.diagnosis.objectives import CrossEntropy, SquaredError
-from edgeopt.training.diagnosis.probe import Probe
-from edgeopt.training.diagnosis.spectra import measure_curvature, measure_jacobian
+from edgeopt.training.diagnosis.probe import CrossEntropy, Probe, SquaredError
 
 X = np.random.default_rng(0).standard_normal((64, 12)).astype(np.float32)
 Y = np.arange(64) % 3

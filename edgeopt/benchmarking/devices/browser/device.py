@@ -1,24 +1,84 @@
 """Any browser as a device: a page runs the models in WebAssembly and posts the samples back."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+import msgspec
+import numpy as np
+from msgspec import Meta
 
 from edgeopt.benchmarking import protocol
 from edgeopt.benchmarking.devices.base import Device, Model, Opened, Plan, Process
-from edgeopt.benchmarking.devices.browser import answers, link
-from edgeopt.benchmarking.devices.browser.exchange import Exchange
-from edgeopt.benchmarking.devices.browser.models import Order, describe, describe_idle, executed
-from edgeopt.benchmarking.devices.browser.runtimes import RUNTIMES, addresses
-from edgeopt.benchmarking.devices.browser.server import Server
-from edgeopt.benchmarking.settings import Settings
-from edgeopt.errors import EdgeoptError
+from edgeopt.benchmarking.devices.browser.models import (
+    RUNTIMES,
+    Order,
+    addresses,
+    describe,
+    describe_idle,
+    executed,
+)
+from edgeopt.benchmarking.devices.browser.server import (
+    LOOPBACK,
+    Exchange,
+    Server,
+    announce,
+    link_to,
+    page_text,
+)
+from edgeopt.benchmarking.protocol import Load
+from edgeopt.benchmarking.results import Settings
+from edgeopt.errors import EdgeoptError, explained
 from edgeopt.runtimes.base import Spec
 
 LOOP_TICKS = 50  # of the browser's clock, so that its rounding is at most 2% of a loop
 SINGLE_CALL_TICKS = 10  # a shorter call cannot be timed alone
 COMPILE_SECONDS = 0.03  # that each model runs untimed in a new worker
 _DELEGATION = {True: "XNNPACK, all ops", False: "XNNPACK, in part", None: None}
+
+
+# What the page posts comes over the network, so nothing about it is assumed.
+_Number = Annotated[float, Meta(ge=0, lt=1e9)]
+_Positive = Annotated[float, Meta(gt=0, lt=1e9)]
+
+
+class _Browser(msgspec.Struct):
+    agent: str
+    cores: Annotated[int, Meta(ge=0)]
+    isolated: bool  # cross-origin isolation gives threads, and a finer clock
+    tick: _Positive  # the step of its clock, in seconds
+
+
+class _Checked(msgspec.Struct):
+    outputs: list[list[bytes]]
+    ops: list[str]
+    delegated: bool | None
+    call: _Number
+
+
+class _Load(msgspec.Struct, rename="camel"):
+    load: _Number
+    first_call: _Number
+    steady: bool
+    means: Annotated[list[_Positive], Meta(min_length=1)]
+    singles: list[_Number]
+
+
+class _Timed(msgspec.Struct):
+    rounds: Annotated[list[list[_Load]], Meta(min_length=1)]
+    idle: list[_Load]
+    dropped: Annotated[int, Meta(ge=0)]
+
+
+class _Sustained(msgspec.Struct):
+    points: Annotated[list[tuple[_Number, _Number]], Meta(min_length=1)]
+    dropped: Annotated[int, Meta(ge=0)]
+
+
+def _well_formed() -> AbstractContextManager[None]:
+    way_out = "run again, in an up-to-date browser"
+    return explained("the page sent a malformed answer", way_out, ValueError, msgspec.MsgspecError)
 
 
 class BrowserDevice(Device):
@@ -37,7 +97,7 @@ class BrowserDevice(Device):
         return {**dict.fromkeys(RUNTIMES), "c": no_c}
 
     def connect(self) -> None:
-        self._host = self.settings.host or link.LOOPBACK
+        self._host = self.settings.host or LOOPBACK
         self._server = Server(self._host, self.settings.port or 0, self._exchange)
 
     def close(self) -> None:
@@ -70,26 +130,31 @@ class BrowserDevice(Device):
         ]
 
     def _meet_browser(self, server: Server) -> None:
-        address = link.link_to(self._host, server.server_address[1], server.token)
-        link.announce(address, for_phone=bool(self.settings.host))
-        with answers.well_formed():
-            self._browser = answers.browser(self._exchange.wait_for_page())
+        address = link_to(self._host, server.server_address[1], server.token)
+        announce(address, for_phone=bool(self.settings.host))
+        with _well_formed():
+            self._browser = msgspec.convert(self._exchange.wait_for_page(), _Browser)
         if self.settings.threads > 1 and not self._browser.isolated:
             raise EdgeoptError(
                 "browsers give threads only to a page on localhost or https; use --threads 1, "
                 "or open the link on localhost (on Android, through `adb reverse`)."
             )
 
+    def _ask[T](self, kind: type[T], task: str, **details: Any) -> T:
+        with _well_formed():
+            return msgspec.convert(self._exchange.ask(task, **details), kind)
+
     def _check(self, model: Model, order: Order, outputs: list[Spec], fraction: float) -> Opened:
         pace = (self.settings.pace or 0) / 1000
-        answer = self._exchange.ask("check", model=order, pace=pace, fraction=fraction)
-        with answers.well_formed():
-            calls = min(order["calls"], protocol.CHECKED_CALLS)
-            arrays = answers.outputs(answer["outputs"], outputs, calls)
-            ops = [answers.text(op) for op in answer["ops"]]
-            delegation = _DELEGATION[answer["delegated"]]
-            # Decided once: deciding at each load would keep only the slow loads' calls.
-            singles = answers.number(answer["call"]) >= SINGLE_CALL_TICKS * self._browser.tick
+        answer = self._ask(_Checked, "check", model=order, pace=pace, fraction=fraction)
+        with _well_formed():
+            calls = range(min(order["calls"], protocol.CHECKED_CALLS))
+            arrays = [
+                [np.frombuffer(each, spec.dtype) for each, spec in zip(call, outputs, strict=True)]
+                for call, _ in zip(answer.outputs, calls, strict=True)
+            ]
+        # Decided once: deciding at each load would keep only the slow loads' calls.
+        singles = answer.call >= SINGLE_CALL_TICKS * self._browser.tick
         if pace and not singles:
             raise EdgeoptError(
                 f"--pace times calls one by one, and {model.label} is too quick for this "
@@ -97,7 +162,8 @@ class BrowserDevice(Device):
             )
         self._orders.append(order | {"singles": singles})
         runtime = RUNTIMES[model.format]
-        ran = executed(ops, model.on_host.executed)
+        ran = executed([*map(page_text, answer.ops)], model.on_host.executed)
+        delegation = _DELEGATION[answer.delegated]
         return Opened(runtime.label, runtime.version, arrays, ran, delegation=delegation)
 
     @property
@@ -106,37 +172,27 @@ class BrowserDevice(Device):
 
     def hardware(self) -> dict[str, Any]:
         return {
-            "cpu": f"WebAssembly in {self._browser.agent}",
+            "cpu": f"WebAssembly in {page_text(self._browser.agent)}",
             "logical_cores": self._browser.cores or None,
             "pinned_cores": None,
             "clock_step_us": self._tick_us,
         }
 
     def run_process(self, plan: Plan) -> Process:
-        answer = self._exchange.ask(
-            "time",
-            models=self._orders,
-            idleModels=list(self._idle_orders.values()),
-            seconds=plan.seconds,
-            pace=plan.pace,
-        )
-        count = len(self._orders)
-        with answers.well_formed():
-            rounds = [answers.items(round_, count) for round_ in answers.items(answer["rounds"])]
-            idle = zip(self._idle_orders, answer["idle"], strict=True)
-            self._dropped = int(answers.number(answer["dropped"]))
-            return Process(
-                loads=[[answers.load(round_[at]) for round_ in rounds] for at in range(count)],
-                overheads={runtime: answers.load(record).loop_means for runtime, record in idle},
-            )
+        models = {"models": self._orders, "idleModels": list(self._idle_orders.values())}
+        answer = self._ask(_Timed, "time", **models, seconds=plan.seconds, pace=plan.pace)
+        self._dropped = answer.dropped
+        with _well_formed():
+            by_model = list(zip(self._orders, *answer.rounds, strict=True))
+            idle = dict(zip(self._idle_orders, (load.means for load in answer.idle), strict=True))
+        loads = [[Load(*msgspec.structs.astuple(each)) for each in own] for _, *own in by_model]
+        return Process(loads, idle)
 
     def sustain(self, index: int, seconds: float, pace: float) -> list[protocol.Point]:
-        answer = self._exchange.ask(
-            "sustain", model=self._orders[index], seconds=seconds, pace=pace
-        )
-        with answers.well_formed():
-            self._dropped = int(answers.number(answer["dropped"]))
-            return answers.points(answer["points"])
+        job = {"model": self._orders[index], "seconds": seconds, "pace": pace}
+        answer = self._ask(_Sustained, "sustain", **job)
+        self._dropped = answer.dropped
+        return [protocol.Point(*point) for point in answer.points]
 
     def notes(self) -> list[str]:
         notes = [

@@ -1,35 +1,105 @@
-"""Tells the page about a model: where its files are, and how to call it."""
+"""Tells the page where the WebAssembly runtimes and the models are, and how to call them."""
 
+import json
 from collections.abc import Callable, Sequence
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
+import onnx
 
 from edgeopt.benchmarking.devices.base import Model
-from edgeopt.errors import UnsupportedError
-from edgeopt.runtimes.base import Spec
-from edgeopt.runtimes.ops import ARITHMETIC, Executed
+from edgeopt.errors import UnsupportedError, UsageError
+from edgeopt.runtimes import litert, ort
+from edgeopt.runtimes.base import ARITHMETIC, Executed, Spec
+from edgeopt.runtimes.litert import LiteRTRunner
+from edgeopt.runtimes.ort import BN_FOLDS, OrtRunner
 
+_MANIFEST = Path(__file__).with_name("package.json")
+PINS: dict[str, str] = json.loads(_MANIFEST.read_bytes())["dependencies"]
+CDN = "https://cdn.jsdelivr.net/npm"
+_LITERT, _ORT = "@litertjs/core", "onnxruntime-web"
+_LITERT_BUILDS = {"plain": "", "compat": "_compat", "threaded": "_threaded"}
 Order = dict[str, Any]
 Publish = Callable[[bytes], str]  # gives the address at which the page finds the bytes
 
 _LITERT_JS_TYPES = ("float32", "int32", "uint8")
 
 
+class Runtime(NamedTuple):
+    name: str
+    version: str
+    files: dict[str, tuple[str, str]]  # by its role in the page: a package, and a path in it
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} (WebAssembly)"
+
+
+RUNTIMES = {
+    "tflite": Runtime(
+        "LiteRT.js",
+        PINS[_LITERT],
+        {
+            "api": (_LITERT, "dist/index.js"),
+            "helper": ("@litertjs/wasm-utils", "dist/index.js"),
+            **{
+                f"{build}.{kind}": (_LITERT, f"wasm/litert_wasm{infix}_internal.{kind}")
+                for build, infix in _LITERT_BUILDS.items()
+                for kind in ("js", "wasm")
+            },
+        },
+    ),
+    "onnx": Runtime(
+        _ORT,
+        PINS[_ORT],
+        {
+            "api": (_ORT, "dist/ort.wasm.min.mjs"),
+            "js": (_ORT, "dist/ort-wasm-simd-threaded.mjs"),
+            "wasm": (_ORT, "dist/ort-wasm-simd-threaded.wasm"),
+        },
+    ),
+}
+
+
+def addresses(
+    runtime: Runtime, folder: Path | None, publish: Callable[[Path], str]
+) -> dict[str, str]:
+    """Of each file, by role: on the CDN or, given an npm install, wherever `publish` puts it."""
+    return {
+        role: publish(_installed(folder, package, path))
+        if folder
+        else f"{CDN}/{package}@{PINS[package]}/{path}"
+        for role, (package, path) in runtime.files.items()
+    }
+
+
+def _installed(folder: Path, package: str, path: str) -> Path:
+    modules = folder / "node_modules" if (folder / "node_modules").is_dir() else folder
+    try:
+        version = json.loads((modules / package / "package.json").read_bytes())["version"]
+    except OSError, ValueError, KeyError, TypeError:
+        version = None
+    file = modules / package / path
+    if version != PINS[package] or not file.is_file():
+        wanted = " ".join(f"{name}@{pin}" for name, pin in PINS.items())
+        raise UsageError(
+            f"--runtime-dir {folder} has no complete {package} {PINS[package]}; "
+            f"run `npm install {wanted}` in it."
+        )
+    return file
+
+
 def describe(model: Model, publish: Publish) -> tuple[Order, list[Spec]]:
     """The model's entry in a job, and its outputs."""
     if model.format == "tflite":
         return _tflite(model.label, model.path.read_bytes(), model.feeds, publish)
-    import onnx
-
     content = onnx.load(model.path).SerializeToString()  # now with any external weights inside
     return _onnx(model.label, content, model.feeds, publish, model.options.get("keep_bn", False))
 
 
 def describe_idle(format: str, publish: Publish) -> Order:
     """A model that does nothing, whose time is the runtime's call overhead."""
-    from edgeopt.runtimes import litert, ort
-
     label, feeds = "an empty model", [np.ones((1, 1), np.float32)]
     if format == "tflite":
         return _tflite(label, litert.IDLE_MODEL, feeds, publish)[0]
@@ -51,8 +121,6 @@ def executed(ops: list[str], on_host: Executed | None) -> Executed | None:
 def _onnx(
     label: str, content: bytes, feeds: Sequence[np.ndarray], publish: Publish, keep_bn: bool = False
 ) -> tuple[Order, list[Spec]]:
-    from edgeopt.runtimes.ort import BN_FOLDS, OrtRunner
-
     runner = OrtRunner(content, optimise=False)
     for spec in runner.outputs:
         if spec.dtype.kind not in "biuf":
@@ -66,8 +134,6 @@ def _onnx(
 def _tflite(
     label: str, content: bytes, feeds: Sequence[np.ndarray], publish: Publish
 ) -> tuple[Order, list[Spec]]:
-    from edgeopt.runtimes.litert import LiteRTRunner
-
     runner = LiteRTRunner(content)
     for spec in *runner.inputs, *runner.outputs:
         if spec.dtype.name not in _LITERT_JS_TYPES:
@@ -108,10 +174,5 @@ def _order(
         for name, s in zip(names, feeds, strict=True)
     ]
     calls = len(feeds[0]) if feeds else 1
-    return {
-        "label": label,
-        "format": format,
-        "file": publish(content),
-        "inputs": inputs,
-        "calls": calls,
-    }
+    file = publish(content)
+    return {"label": label, "format": format, "file": file, "inputs": inputs, "calls": calls}

@@ -11,12 +11,15 @@ from hashlib import sha256
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path, PurePosixPath
+from queue import Empty, Full, Queue
 from socketserver import ThreadingTCPServer
-from threading import Thread
+from threading import Event, Lock, Thread
+from time import monotonic
 from typing import Any
 
-from edgeopt.benchmarking.devices.browser.exchange import Exchange, Refusal
-from edgeopt.errors import EdgeoptError, brief
+import segno
+
+from edgeopt.errors import EdgeoptError, explained
 
 PAGE = Path(__file__).with_name("page")
 # By kind of message. Only an answer, which may hold a model's outputs, is large.
@@ -30,6 +33,10 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-store",
 }
+POLL_SECONDS = 10  # a request for a job is held no longer, or a phone may give up on it
+FAREWELL_SECONDS = 1
+_END = {"task": "end"}
+LOOPBACK = "127.0.0.1"
 
 
 class Server(ThreadingTCPServer):
@@ -42,13 +49,9 @@ class Server(ThreadingTCPServer):
         self.token = secrets.token_urlsafe(16)
         self.files: dict[str, Path | bytes] = {file.name: file for file in PAGE.iterdir()}
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        try:
+        way_out = "--host takes an address of this computer, and --port a free port"
+        with explained(f"cannot listen on {host}, port {port}", way_out):
             super().__init__((host, port), _Handler)
-        except (OSError, OverflowError, TypeError) as error:
-            raise EdgeoptError(
-                f"cannot listen on {host}, port {port}: {brief(error)}; --host takes an address "
-                "of this computer, and --port a free port."
-            ) from error
         Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
 
     def publish(self, content: Path | bytes) -> str:
@@ -78,9 +81,8 @@ class _Handler(BaseHTTPRequestHandler):
             return self._send(HTTPStatus.NOT_FOUND, b"There is nothing here; check the link.")
         file = self.server.files[name]
         content_type = _TYPES.get(PurePosixPath(name).suffix, "application/octet-stream")
-        self._send(
-            HTTPStatus.OK, file.read_bytes() if isinstance(file, Path) else file, content_type
-        )
+        content = file.read_bytes() if isinstance(file, Path) else file
+        self._send(HTTPStatus.OK, content, content_type)
 
     def do_POST(self) -> None:
         kind = self._name()
@@ -118,3 +120,124 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, format: str, *args: Any) -> None:
         """The terminal belongs to the progress bar."""
+
+
+class Refusal(Exception):
+    """A message that is out of turn, or not from this run's page. The page shows the text."""
+
+
+class Exchange:
+    """The conversation with the one page that runs the models: it asks for a job, then answers."""
+
+    def __init__(self, timeout: float) -> None:
+        self._timeout = timeout
+        self._ticket: str | None = None
+        self._joining = Lock()
+        self._jobs: Queue[dict[str, Any]] = Queue()
+        self._replies: Queue[Any] = Queue(maxsize=2)  # an answer, and the fault that follows it
+        self._heard = monotonic()
+        self._gone = Event()
+
+    def receive(self, kind: str, ticket: Any, content: Any) -> dict[str, Any]:
+        """Takes in a message from the page, on a thread of the server, and gives the response."""
+        if kind == "join":
+            with self._joining:
+                if self._ticket:
+                    raise Refusal("this link is already in use; run edgeopt again for a new one.")
+                self._ticket = ticket = secrets.token_hex()
+        if not self._ticket or ticket != self._ticket:
+            raise Refusal("this page is not part of the run.")
+        self._heard = monotonic()
+        if kind == "next":
+            return {"job": self._next_job()}
+        if kind in ("join", "answer"):
+            self._reply(content)
+        elif kind in ("fail", "leave"):
+            self._gone.set()
+            self._reply(_fault(kind, content))
+        return {"ticket": ticket}
+
+    def wait_for_page(self) -> Any:
+        """What the page says about its browser."""
+        self._heard = monotonic()
+        return self._wait(
+            f"no browser opened the link within {self._timeout:g} s; a phone needs --host, the "
+            "same network and a way through the firewall, and --timeout gives more time."
+        )
+
+    def ask(self, task: str, **details: Any) -> Any:
+        self._heard = monotonic()
+        self._jobs.put({"task": task, **details})
+        return self._wait(
+            f"the page has been silent for {self._timeout:g} s; keep its tab in front and the "
+            "screen on, check the network, or raise --timeout for a very slow model."
+        )
+
+    def end(self) -> None:
+        self._jobs.put(_END)
+        if self._ticket:
+            self._gone.wait(FAREWELL_SECONDS)
+
+    def _next_job(self) -> dict[str, Any] | None:
+        try:
+            return self._jobs.get(timeout=POLL_SECONDS)
+        except Empty:
+            return None
+
+    def _reply(self, reply: Any) -> None:
+        try:
+            self._replies.put_nowait(reply)
+        except Full:
+            raise Refusal("no answer was expected.") from None
+
+    def _wait(self, on_silence: str) -> Any:
+        while monotonic() - self._heard < self._timeout:
+            try:
+                reply = self._replies.get(timeout=0.2)
+            except Empty:
+                continue
+            if isinstance(reply, EdgeoptError):
+                raise reply
+            return reply
+        raise EdgeoptError(on_silence)
+
+
+def _fault(kind: str, content: Any) -> EdgeoptError:
+    if kind == "leave":
+        return EdgeoptError("the page was closed or reloaded; run again, and leave it open.")
+    return EdgeoptError(f"in the browser: {page_text(content)}")
+
+
+def page_text(value: Any) -> str:
+    """One line, with nothing that a terminal would obey."""
+    return "".join(c if c.isprintable() else " " for c in str(value)[:500])
+
+
+def link_to(host: str, port: int, token: str) -> str:
+    if host in ("0.0.0.0", "::"):
+        host = _own_address()
+    return f"http://{f'[{host}]' if ':' in host else host}:{port}/{token}/"
+
+
+def announce(link: str, *, for_phone: bool) -> None:
+    """Printed even without progress bars: nothing happens until someone opens the link."""
+    if for_phone:
+        try:
+            segno.make_qr(link).terminal(sys.stderr, compact=True)
+        except UnicodeEncodeError:
+            segno.make_qr(link).terminal(sys.stderr)
+        lines = ["Scan this code, or open the link, on a phone on the same network:", link]
+    else:
+        hint = "For a phone, add --host 0.0.0.0, or --host with this computer's network address."
+        lines = ["Open this link in a browser on this computer:", link, hint]
+    print(*lines, sep="\n", file=sys.stderr, flush=True)
+
+
+def _own_address() -> str:
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
+        try:
+            # Sends nothing: it only makes the system choose the interface of the default route.
+            probe.connect(("192.0.2.1", 9))
+        except OSError:
+            return LOOPBACK
+        return probe.getsockname()[0]

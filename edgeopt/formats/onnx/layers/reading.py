@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from edgeopt.formats.onnx.values import Call, Carry, Value, require
-from edgeopt.graph.ops import Op, Transpose
-from edgeopt.graph.window import Pads, Window
+from edgeopt.formats.onnx.values import Call, Value, fixed_count
+from edgeopt.graph import Pads
+from edgeopt.graph.ops import Dense, Elementwise, Op, Reshape, Softmax
 
 
 class Reading(NamedTuple):
@@ -28,44 +28,36 @@ def reads(*op_types: str) -> Callable[[Reader], Reader]:
     return register
 
 
-def image(call: Call) -> Value:
-    """The input of a spatial operator, in one or two dimensions."""
-    source = call.data()
-    require(source.rank in (3, 4))
-    return source
-
-
-def channels_last(source: Value, *ops: Op) -> Reading:
-    rank = source.rank
-    return Reading([source], [Transpose.channels_last(rank), *ops, Transpose.channels_first(rank)])
-
-
 def paired(pads: list[int]) -> Pads:
     """ONNX lists all the starts, then all the ends."""
     half = len(pads) // 2
     return tuple(zip(pads[:half], pads[half:], strict=True))
 
 
-def declared_window(call: Call, size: tuple[int, ...]) -> Window:
-    """The window with its explicit pads."""
-    window = Window.valid(size, call.attribute("strides"), call.attribute("dilations"))
-    pads = call.attribute("pads", [0, 0] * len(size))
-    require(tuple(call.attribute("kernel_shape", size)) == size)
-    require(len(size) == len(window.strides) == len(window.dilations) == len(pads) / 2)
-    require(min(*size, *window.strides, *window.dilations) > 0)
-    return window.with_pads(paired(pads))
+def on_base(reading: Reading) -> Reading | None:
+    """The same on the tensor from before a Reshape that mixed the batch with other axes.
 
-
-def sliding_window(call: Call, size: tuple[int, ...]) -> Window:
-    """The window of a Conv or a pool."""
-    window, rule = declared_window(call, size), call.attribute("auto_pad", "NOTSET")
-    require(len(size) == call.operand().rank - 2 and min(call.attribute("pads", [0])) >= 0)
-    require(rule == "NOTSET" or not window.padded)
-    if rule in ("NOTSET", "VALID"):
-        return window
-    window = window.same(call.operand().shape[2:])
-    if rule == "SAME_UPPER":
-        return window
-    if rule == "SAME_LOWER" and window.pads is not None:
-        return window.with_pads(tuple((after, before) for before, after in window.pads))
-    raise Carry
+    Exporters write a Dense on rank 3 as Reshape to (-1, features), MatMul, and Reshape back. What
+    treats each row alone needs neither Reshape.
+    """
+    rows, *others = reading.operands
+    base, width = rows.base, rows.shape[-1]
+    if others or not base or rows.rank != 2 or not width:
+        return None
+    steps: list[Op] = []
+    rank, sample = base.rank, base.shape[1:]
+    if sample[-1:] != (width,):
+        count, rest = divmod(fixed_count(sample), width)
+        if rest or None in sample:
+            return None
+        steps, rank = [Reshape((count, width))], 3
+    for op in reading.ops:
+        if isinstance(op, Dense):
+            steps.append(op)
+        elif isinstance(op, Elementwise):
+            steps.append(op.stored_as((0, *[None] * (rank - 2), 1)))
+        elif isinstance(op, Softmax):
+            steps.append(Softmax(rank - 1))
+        else:
+            return None
+    return Reading([base], steps)

@@ -1,0 +1,1 @@
+"""int8 and fp16: calibrate, choose scales, lower, and judge. Knows no file format."""
