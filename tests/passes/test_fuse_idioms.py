@@ -63,7 +63,8 @@ def test_a_near_miss_stays_as_it_is(build):
 
 def test_an_inner_result_with_another_use_is_still_computed():
     graph = graph_of([3], lambda add, x: (gate := add(SIGMOID, x), add(TIMES, x, gate)))
-    assert kinds(after := fuse_idioms(graph)) == ["sigmoid", "swish"]
+    after = fuse_idioms(graph)
+    assert kinds(after) == ["sigmoid", "swish"]
     assert_same(graph, after)
 
 

@@ -185,6 +185,13 @@ def _parse(path: Path, document: str | bytes) -> Any:
         raise _too_deep(path) from error
 
 
+def conforming[T](value: T, schema: Any) -> T:
+    """A part of a config, once it is known to hold what we go on to look up in it."""
+    with explained("its config is damaged", "save the model again", msgspec.ValidationError):
+        msgspec.convert(value, schema)
+    return value
+
+
 def decode(value: Any) -> Any:
     """Undoes Keras 2's ways to write tuples, the ellipsis, and arrays and shapes (as lists)."""
     if isinstance(value, list):

@@ -18,8 +18,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from edgeopt.errors import EdgeoptError, UsageError, explained
-from edgeopt.formats.keras.stored import Stored, decode
+from edgeopt.errors import EdgeoptError, UsageError, about, explained
+from edgeopt.formats.keras.stored import Stored, conforming, decode
 from edgeopt.graph import Names
 
 CustomObjects = Mapping[str, Any] | str | Path | ModuleType | None
@@ -117,7 +117,9 @@ def replace_bytecode(stored: Stored, custom: dict[str, Any], trust: bool) -> Sto
     """Where bytecode may not run, the config names a function that is put in `custom`."""
     names: dict[tuple[str, str], str] = {}
     taken = Names()
-    for code in list(_bytecode_in(stored)):
+    with about(stored.label):
+        found = list(_bytecode_in(stored))
+    for code in found:
         wish = code.layer if code.role == "function" else f"{code.layer}_{code.role}"
         # Layers of nested models may share a name, and not a function.
         identity = (wish, repr(code.entry.get("function", code.entry)))
@@ -162,12 +164,19 @@ def _bytecode_in(stored: Stored) -> Iterator[_Bytecode]:
     for entry, layer in stored.entries():  # which gives a dict before those inside it
         roles |= {id(value): (key, entry) for key, value in entry.items()}
         if holds_bytecode(entry):
-            yield _Bytecode(layer, "function", entry, decode(entry["function"])[0])
+            yield _Bytecode(layer, "function", entry, _code_in(entry.get("function")))
         elif entry.get("class_name") == "__lambda__":
-            config = entry["config"]
+            config = conforming(entry.get("config", []), dict)
             role, options = roles.get(id(entry), ("function", entry))
-            encoded = config["code"] if "code" in config else decode(config["value"])[0]
+            encoded = _code_in(
+                [config["code"], None, None] if "code" in config else config.get("value")
+            )
             yield _Bytecode(layer, role, options if role == "output_shape" else entry, encoded)
+
+
+def _code_in(dump: Any) -> str:
+    """Keras stores a function as its code, its defaults and its closure."""
+    return conforming(decode(dump), tuple[str, list | None, list | None])[0]
 
 
 def _identifier(name: str) -> str:

@@ -4,19 +4,23 @@ Every model becomes a functional one, as only that kind can hold bare operations
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import keras
+from msgspec import Meta
 
-from edgeopt.errors import EdgeoptError, brief
+from edgeopt.errors import EdgeoptError, about
 from edgeopt.formats.keras.internals import mask_of, set_mask
 from edgeopt.formats.keras.keras2 import tf_ops
-from edgeopt.formats.keras.keras2.parts import Part
-from edgeopt.formats.keras.keras2.translation import Translator, dtype_name, untranslatable
-from edgeopt.formats.keras.keras2.weights import fill
+from edgeopt.formats.keras.keras2.translation import (
+    LayerEntry,
+    Translator,
+    dtype_name,
+    in_keras3,
+    untranslatable,
+)
+from edgeopt.formats.keras.keras2.weights import Part, fill
 from edgeopt.formats.keras.keras2.wiring import (
     MODEL_KINDS,
     CallKey,
@@ -25,7 +29,7 @@ from edgeopt.formats.keras.keras2.wiring import (
     substitute,
     unwrap_single,
 )
-from edgeopt.formats.keras.stored import Stored, decode
+from edgeopt.formats.keras.stored import Stored, conforming, decode
 
 Entry = dict[str, Any]
 
@@ -67,7 +71,7 @@ def _mark_shared_layers(stored: Stored) -> None:
         if isinstance(entry.get("config"), dict) and "name" in entry["config"]:
             namesakes[str(entry.get("class_name")), name].append(entry)
     for (kind, name), entries in namesakes.items():
-        marks = {entry["shared_object_id"] for entry in entries if "shared_object_id" in entry}
+        marks = {conforming(e["shared_object_id"], int) for e in entries if "shared_object_id" in e}
         firsts = [entry for entry in entries if "shared_object_id" not in entry]
         if marks and firsts and kind != "InputLayer":
             if len(marks) > 1 or len(firsts) > 1:
@@ -91,12 +95,13 @@ class _Builder:
         elif kind in MODEL_KINDS:
             layer, children, pruned = self._functional(options, name)
         elif kind == "TimeDistributed":
-            step = keras.KerasTensor((None, *sample.shape[2:]), sample.dtype)
-            inner = options["layer"]
+            with in_keras3(kind):
+                step = keras.KerasTensor((None, *sample.shape[2:]), sample.dtype)
+            inner = options.get("layer", {})
             children = [self.part(inner, _options(inner)["name"].replace("/", "_"), step)]
-            layer = keras.layers.TimeDistributed(
-                children[0].layer, name=name, dtype=dtype_name(options.get("dtype"))
-            )
+            dtype = dtype_name(options.get("dtype"))
+            with in_keras3(kind):
+                layer = keras.layers.TimeDistributed(children[0].layer, name=name, dtype=dtype)
         else:
             layer = self.translator.layer(entry, name)
         identity = entry.get("shared_object_id", object())
@@ -104,16 +109,17 @@ class _Builder:
         return Part(options["name"], kind, layer, trainable, identity, children, pruned)
 
     def _sequential(self, entry: Entry, name: str, sample: Any) -> tuple[keras.Model, list[Part]]:
-        entries = _options(entry)["layers"]
+        entries = _layers(entry)
         names = _legal_names([_options(inner)["name"] for inner in entries])
         start = tensor = _sequential_input(entry, sample)
         parts = []
         for inner in entries:
             if inner["class_name"] != "InputLayer":
-                with _blaming(inner):
-                    parts.append(self.part(inner, names[_options(inner)["name"]], tensor))
+                with about(f"layer '{(old_name := _options(inner)['name'])}'"):
+                    parts.append(self.part(inner, names[old_name], tensor))
                     tensor = _call(parts[-1].layer, tensor, {})
-        return keras.Model(start, tensor, name=name), parts
+        with in_keras3("model"):
+            return keras.Model(start, tensor, name=name), parts
 
     def _functional(self, options: Entry, name: str) -> tuple[keras.Model, list[Part], bool]:
         wiring = Wiring(options)
@@ -122,14 +128,16 @@ class _Builder:
         results: dict[CallKey, list[Any]] = {}
 
         def tensor_of(output: Output) -> Any:
+            if not 0 <= output.index < len(results[output.call]):
+                raise untranslatable(f"output {output.index} of layer '{output.call[0]}'")
             return results[output.call][output.index]
 
         for key in wiring.order:
             old_name, call = key[0], wiring.calls[key]
             entry, new_name = wiring.entries[old_name], names[old_name]
-            with _blaming(entry):
+            with about(f"layer '{old_name}'"):
                 if call is None:
-                    results[key] = [_input(entry["config"], new_name)]
+                    results[key] = [_input(_options(entry), new_name)]
                     continue
                 first, keywords = substitute([call.first, call.keywords], tensor_of)
                 if entry["class_name"] in tf_ops.KINDS:
@@ -143,16 +151,22 @@ class _Builder:
                         parts[old_name].name = old_name
                     result = _call(parts[old_name].layer, first, keywords)
                 results[key] = keras.tree.flatten(result)
-        model = keras.Model(*substitute([wiring.inputs, wiring.outputs], tensor_of), name=name)
+        ports = substitute([wiring.inputs, wiring.outputs], tensor_of)
+        with in_keras3("model"):
+            model = keras.Model(*ports, name=name)
         in_file_order = [parts[old_name] for old_name in wiring.entries if old_name in parts]
         return model, in_file_order, len(results) < len(wiring.calls)
 
 
 def _options(entry: Entry) -> Entry:
     """Up to Keras 2.2.2, a Sequential's config was the bare list of its layers."""
-    options = entry.get("config") or {}
+    options = conforming(entry, LayerEntry)["config"]
     options = {"layers": options} if isinstance(options, list) else options
-    return {**options, "name": options.get("name") or entry.get("name", "model")}
+    return {**options, "name": conforming(options.get("name") or entry.get("name", "model"), str)}
+
+
+def _layers(entry: Entry) -> list[Entry]:
+    return conforming(_options(entry).get("layers", []), Annotated[list, Meta(min_length=1)])
 
 
 def _legal_names(names: list[str]) -> dict[str, str]:
@@ -171,25 +185,27 @@ def _input(options: Entry, name: str) -> keras.KerasTensor:
     if options.get("sparse") or options.get("ragged"):
         raise untranslatable("a sparse or ragged input")
     # A policy such as mixed_float16 on a first layer still meant float32 inputs.
-    dtype = keras.DTypePolicy(dtype_name(options.get("dtype"))).variable_dtype
-    return keras.Input(batch_shape=tuple(options["batch_input_shape"]), dtype=dtype, name=name)
+    with in_keras3("input"):
+        dtype = keras.DTypePolicy(dtype_name(options.get("dtype"))).variable_dtype
+        return keras.Input(batch_shape=tuple(options["batch_input_shape"]), dtype=dtype, name=name)
 
 
 def _sequential_input(entry: Entry, sample: Any) -> keras.KerasTensor:
-    first = _options(entry)["layers"][0]
+    first = _layers(entry)[0]
     options = _options(first)
     name = options["name"].replace("/", "_")
     name += "" if first["class_name"] == "InputLayer" else "_input"
     if sample is not None:
         # What it is really called on: a shape that it stored may be that of some other call.
-        return keras.Input(batch_shape=sample.shape, dtype=sample.dtype, name=name)
+        with in_keras3("Sequential"):
+            return keras.Input(batch_shape=sample.shape, dtype=sample.dtype, name=name)
     while "batch_input_shape" not in options and first["class_name"] in MODEL_KINDS:
-        first = options["layers"][0]
+        first = _layers(first)[0]
         options = _options(first)
     shape = (
         options.get("batch_input_shape")
         or _options(entry).get("build_input_shape")
-        or entry.get("build_config", {}).get("input_shape")
+        or (entry.get("build_config") or {}).get("input_shape")
     )
     if not shape:
         raise EdgeoptError("the model has no input shape; give it one, or call it before saving.")
@@ -205,7 +221,8 @@ def _call(layer: keras.Layer, first: Any, keywords: dict[str, Any]) -> Any:
     loses_mask = is_recurrent and layer.return_sequences and not layer.supports_masking
     if loses_mask or not isinstance(layer, _SAME_WITH_MASK):
         _refuse_mask(first, keywords)
-    result = layer(first, **keywords)
+    with in_keras3(type(layer).__name__):
+        result = layer(first, **keywords)
     # A mask leaves a nested model when it runs, but not on the symbolic tensors that we check.
     masks = map(mask_of, getattr(layer, "outputs", ()))
     for tensor, mask in zip(keras.tree.flatten(result), masks, strict=False):
@@ -217,16 +234,3 @@ def _call(layer: keras.Layer, first: Any, keywords: dict[str, Any]) -> Any:
 def _refuse_mask(*arguments: Any) -> None:
     if any(mask_of(each) is not None for each in keras.tree.flatten(arguments)):
         raise untranslatable("a masked input")
-
-
-@contextmanager
-def _blaming(entry: Entry) -> Iterator[None]:
-    """Say which layer an error is about."""
-    layer = f"layer '{_options(entry)['name']}'"
-    try:
-        yield
-    except EdgeoptError as error:
-        raise EdgeoptError(f"{layer}: {error}") from error
-    except Exception as error:
-        reason = untranslatable(f"this {entry['class_name']} ({brief(error)})")
-        raise EdgeoptError(f"{layer}: {reason}") from error

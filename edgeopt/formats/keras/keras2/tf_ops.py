@@ -8,35 +8,37 @@ operation, which takes the old layer's name.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any, NotRequired, TypedDict
 
 import keras
 import numpy as np
 from keras import ops
+from msgspec import Meta
 
 from edgeopt.formats.keras.internals import operation_of
-from edgeopt.formats.keras.keras2.translation import untranslatable
+from edgeopt.formats.keras.keras2.translation import in_keras3, untranslatable
 from edgeopt.formats.keras.keras2.wiring import unwrap_single
+from edgeopt.formats.keras.stored import conforming
 
 KINDS = ("TFOpLambda", "SlicingOpLambda", "TensorFlowOpLayer")
 
 
 def apply(entry: dict[str, Any], name: str, first: Any, keywords: dict[str, Any]) -> Any:
-    options = entry["config"]
+    options, given = conforming(entry["config"], dict), {}
     if entry["class_name"] == "TensorFlowOpLayer":
-        result = _apply_graph_op(options, first)
+        short, operands = _graph_op(conforming(options, _GraphOp), first)
     else:
-        symbol = options["function"].removeprefix("compat.v1.")
+        symbol = conforming(options.get("function"), str).removeprefix("compat.v1.")
         short = symbol.removeprefix("math.").removeprefix("nn.").removeprefix("__operators__.")
         if short not in _FUNCTIONS:
             raise untranslatable(f"tf.{options['function']}")
-        if short not in ("concat", "stack", "add_n") and not _is_constant(first):
-            first = unwrap_single(first)
-        given = {key: value for key, value in keywords.items() if value is not None}
+        takes_list = short in ("concat", "stack", "add_n") or _is_constant(first)
+        operands = [first if takes_list else unwrap_single(first)]
+        # None is an index too.
+        given = {key: v for key, v in keywords.items() if v is not None or key == "slice_spec"}
         given.pop("name", None)
-        if "slice_spec" in keywords:  # None is an index too
-            given["slice_spec"] = keywords["slice_spec"]
-        result = _FUNCTIONS[short](first, **given)
+    with in_keras3(entry["class_name"]):
+        result = _FUNCTIONS[short](*operands, **given)
     for tensor in keras.tree.flatten(result):
         if isinstance(tensor, keras.KerasTensor):
             operation_of(tensor).name = name
@@ -191,7 +193,17 @@ _GRAPH_OPS = {
 }
 
 
-def _apply_graph_op(options: dict[str, Any], tensors: list[Any]) -> Any:
+class _NodeDef(TypedDict):
+    op: str
+    attr: NotRequired[dict[str, dict]]
+
+
+class _GraphOp(TypedDict):
+    node_def: _NodeDef
+    constants: NotRequired[dict[Annotated[str, Meta(pattern="^[0-9]{1,3}$")], Any] | None]
+
+
+def _graph_op(options: dict[str, Any], tensors: list[Any]) -> tuple[str, list[Any]]:
     """None of these operations has an attribute that matters, but for `keep_dims`."""
     op = options["node_def"]["op"]
     if op not in _GRAPH_OPS:
@@ -204,4 +216,4 @@ def _apply_graph_op(options: dict[str, Any], tensors: list[Any]) -> Any:
         operands = [operands[:-1], operands[-1]]
     if keep_dims := options["node_def"].get("attr", {}).get("keep_dims"):
         operands.append(keep_dims.get("b", False))
-    return _FUNCTIONS[_GRAPH_OPS[op]](*operands)
+    return _GRAPH_OPS[op], operands

@@ -11,21 +11,22 @@ import marshal
 import re
 import types
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from itertools import count
-from typing import Any
+from typing import Any, Required, TypedDict
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from edgeopt.errors import EdgeoptError
+from edgeopt.errors import EdgeoptError, explained
 from edgeopt.formats.keras.keras2.layers import (
     AsymmetricUpSampling2D,
     CausalSeparableConv1D,
     MultiAxisBatchNormalization,
     keras2_hard_sigmoid,
 )
-from edgeopt.formats.keras.stored import Stored
+from edgeopt.formats.keras.stored import Stored, conforming
 from edgeopt.formats.keras.user_code import holds_bytecode, is_keras, unknown_object
 
 Options = dict[str, Any]
@@ -62,15 +63,40 @@ _REFUSED = ("HashedCrossing", "IntegerLookup", "StringLookup", "TextVectorizatio
 _serial_numbers = count()
 
 
+_NO_COUNTERPART = "has no exact counterpart in Keras 3"
+_WAY_OUT = "convert the model with tf2onnx and give the .onnx file"
+
+
+class _Named(TypedDict):
+    name: str
+
+
+class _Policy(TypedDict):
+    config: _Named
+
+
+class LayerEntry(TypedDict, total=False):
+    class_name: Required[str]
+    config: Required[dict | list]
+    name: str
+    registered_name: str | None
+    shared_object_id: int
+    inbound_nodes: list
+    build_config: dict | None
+
+
 def untranslatable(what: str) -> EdgeoptError:
-    return EdgeoptError(
-        f"{what} has no exact counterpart in Keras 3; "
-        "convert the model with tf2onnx and give the .onnx file."
-    )
+    return EdgeoptError(f"{what} {_NO_COUNTERPART}; {_WAY_OUT}.")
+
+
+def in_keras3(kind: str) -> AbstractContextManager[None]:
+    """Around Keras 3's own work on options from the file."""
+    return explained(f"this {kind} {_NO_COUNTERPART}", _WAY_OUT)
 
 
 def dtype_name(dtype: Any) -> str:
     """A dtype or a policy, by name."""
+    conforming(dtype, _Policy | str | None)
     name = dtype["config"]["name"] if isinstance(dtype, dict) else dtype
     return "float32" if name in (None, "_infer", "infer") else name
 
@@ -82,7 +108,8 @@ class Translator:
         self.custom = custom
 
     def layer(self, entry: Options, name: str | None = None) -> keras.Layer:
-        kind, options = entry["class_name"], dict(entry["config"])
+        kind = conforming(entry, LayerEntry)["class_name"]
+        options = dict(conforming(entry["config"], dict))
         # A frozen layer is frozen again once its weights are in.
         for key in ("batch_input_shape", "trainable"):
             options.pop(key, None)
@@ -91,16 +118,17 @@ class Translator:
         if own_class := self._users(entry.get("registered_name"), kind):
             return self._custom_layer(own_class, options)
         if kind == "ThresholdedReLU":
-            kind, options["threshold"] = "ReLU", options.pop("theta")
+            kind, options["threshold"] = "ReLU", conforming(options.pop("theta", None), float)
         elif kind in ("RandomHeight", "RandomWidth"):  # these too act only in training
             kind, options = "RandomZoom", {"height_factor": 0.1, "name": options["name"]}
         elif kind == "RandomCrop" and not re.match(r"2\.[0-6]\.", self.stored.version):
             # Outside training, Keras 2 cropped and resized where Keras 3 does nothing.
-            kept = {key: options[key] for key in ("name", "dtype", "height", "width")}
+            kept = {key: options.get(key) for key in ("name", "dtype", "height", "width")}
             kind, options = "Resizing", kept | {"crop_to_aspect_ratio": True}
         elif kind == "BatchNormalization" and options.pop("virtual_batch_size", None):
             # Virtual batches matter only in training. The stored axes count one for them.
-            options["axis"] = [axis - (axis > 0) for axis in keras.tree.flatten(options["axis"])]
+            axes = conforming(keras.tree.flatten(options.get("axis")), list[int])
+            options["axis"] = [axis - (axis > 0) for axis in axes]
         if not is_keras(entry.get("module", "keras")) or not hasattr(keras.layers, kind):
             raise unknown_object(kind)
         self._refuse_changed(kind, options)
@@ -122,7 +150,7 @@ class Translator:
         for key, value in options.items():
             if key.endswith("activation") and value == "hard_sigmoid":
                 options[key] = keras2_hard_sigmoid
-        with keras.saving.custom_object_scope(self.custom):
+        with in_keras3(own_class.__name__), keras.saving.custom_object_scope(self.custom):
             return own_class.from_config(options)
 
     def _refuse_changed(self, kind: str, options: Options) -> None:
@@ -152,12 +180,11 @@ class Translator:
             elif key in ("layer", "backward_layer", "cell") and value:
                 options[key] = self.layer(value)
             elif key == "cells":
-                options[key] = [self.layer(cell) for cell in value]
-        if kind in ("BatchNormalization", "Softmax") and isinstance(
-            options.get("axis"), list | tuple
-        ):
-            if len(options["axis"]) == 1:
-                options["axis"] = options["axis"][0]
+                options[key] = [self.layer(cell) for cell in conforming(value, list)]
+        axes = options.get("axis")
+        if kind in ("BatchNormalization", "Softmax") and isinstance(axes, list | tuple):
+            if len(axes) == 1:
+                options["axis"] = axes[0]
             elif kind == "BatchNormalization":
                 layer_class = MultiAxisBatchNormalization
                 options.pop("momentum", None)
@@ -172,7 +199,7 @@ class Translator:
         elif kind == "SeparableConv1D" and options.get("padding") == "causal":
             layer_class, options["padding"] = CausalSeparableConv1D, "valid"
         elif kind == "LeakyReLU":
-            options["negative_slope"] = options.pop("alpha")
+            options["negative_slope"] = conforming(options.pop("alpha", None), float)
         elif kind in ("GRU", "GRUCell"):
             options.setdefault("reset_after", False)  # the only form before the option came
         elif kind == "Embedding" and "int" in options["dtype"]:
@@ -184,14 +211,15 @@ class Translator:
                 options[parameter] = "zeros"  # the quickest, and about to be overwritten
             elif parameter == "data_format" and not options.get(parameter):
                 options[parameter] = "channels_last"  # whatever this machine's keras.json says
-        with keras.saving.custom_object_scope(self.custom):  # wrappers copy their inner layer
+        # A wrapper copies its inner layer, which may be the user's.
+        with in_keras3(kind), keras.saving.custom_object_scope(self.custom):
             return layer_class(**options)
 
     def _activation(self, value: Any) -> Any:
-        if isinstance(value, dict) and value["class_name"] != "function":
+        if isinstance(value, dict) and value.get("class_name") != "function":
             return self.layer(value)
-        name = value["config"] if isinstance(value, dict) else value or "linear"
-        if function := self._users(name) or _ACTIVATIONS.get(name):
+        name: Any = value.get("config") if isinstance(value, dict) else value or "linear"
+        if function := self._users(conforming(name, str)) or _ACTIVATIONS.get(name):
             return function
         raise unknown_object(f"activation {name}")
 
@@ -200,7 +228,7 @@ class Translator:
             raise untranslatable("a Lambda with its own mask")
         if holds_bytecode(options):
             function = _revive(options["function"], self.custom)
-        elif not (function := self._users(options["function"])):
+        elif not (function := self._users(conforming(options.get("function"), str))):
             raise unknown_object(f"function {options['function']}")
         # The stored output shape is left out: running the function gives the true one.
         kept = {key: options.get(key) for key in ("name", "dtype", "arguments")}
@@ -225,9 +253,10 @@ def _revive(dump: Sequence[Any], custom: dict[str, Any]) -> Callable[..., Any]:
     # The file has the code but not its globals; these are the names that such code tends to use.
     backend = tf.keras.backend
     names = {"tf": tf, "np": np, "keras": tf.keras, "K": backend, "backend": backend, **custom}
-    code = marshal.loads(base64.b64decode(encoded))
     cells = tuple(types.CellType(value) for value in closure or ())
-    function = types.FunctionType(code, names, None, tuple(defaults or ()), cells)
+    with in_keras3("Lambda"):
+        code = marshal.loads(base64.b64decode(encoded))
+        function = types.FunctionType(code, names, None, tuple(defaults or ()), cells)
     # Under a registered name Keras can copy the layer; as bytecode it would lose those globals.
     digest = hashlib.sha256(repr(dump).encode()).hexdigest()[:12]
     function.__name__ = f"lambda_{digest}_{next(_serial_numbers)}"

@@ -1,9 +1,11 @@
-"""Finds the weights of each rebuilt layer, in whichever container Keras 2 kept them."""
+"""Gives each rebuilt layer its weights, from whichever container Keras 2 kept them in."""
 
 import io
 import re
 import zipfile
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from itertools import count, takewhile
 from pathlib import Path
@@ -15,18 +17,107 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectGraph
 
+from edgeopt.errors import EdgeoptError, explained
 from edgeopt.files import read_member
-from edgeopt.formats.keras.keras2.parts import (
-    NamedWeight,
-    Part,
-    assign,
-    assign_by_name,
-    mismatch,
-    role,
-    same_roles,
-    saved_variables,
-)
 from edgeopt.formats.keras.stored import WEIGHTS_MEMBER, Stored, text
+
+# A variable's Keras 2 name, and its value: anything with a shape that NumPy can read.
+NamedWeight = tuple[str, Any]
+
+
+@dataclass(eq=False)
+class Part:
+    name: str  # as in the file
+    kind: str
+    layer: keras.Layer
+    trainable: bool
+    # Equal for the copies that stand for one layer which several nested models share.
+    identity: object
+    children: list[Part] | None = None  # of a model or a TimeDistributed
+    pruned: bool = False  # layers that only served training were left out
+    filled: bool = False
+
+    @property
+    def is_wrapper(self) -> bool:
+        return self.kind == "TimeDistributed"
+
+    @property
+    def variables(self) -> list[keras.Variable]:
+        """In Keras 2's order. Layers stay trainable until `finish`, so that it can be told."""
+        layer = self.layer
+        if self.trainable:
+            return _saved_variables(layer.trainable_weights + layer.non_trainable_weights)
+        return _saved_variables(layer.weights)
+
+    def leaves(self) -> Iterator[Part]:
+        if self.children is None:
+            yield self
+        for child in self.children or ():
+            yield from child.leaves()
+
+    def weighted_leaves(self) -> list[Part]:
+        return [leaf for leaf in self.leaves() if leaf.variables]
+
+    def finish(self) -> None:
+        if self.variables and not self.filled:
+            raise _mismatch(self, "the file has none for it")
+        if not self.trainable:
+            self.layer.trainable = False
+
+
+def _saved_variables(variables: Sequence[keras.Variable]) -> list[keras.Variable]:
+    """Keras 2 did not count a stateful layer's state among its weights."""
+    return [variable for variable in variables if variable.name != "rnn_state"]
+
+
+def _mismatch(part: Part, reason: str) -> EdgeoptError:
+    return EdgeoptError(
+        f"the weights of layer '{part.name}' do not fit it ({reason}); "
+        "check any custom layers, or save the model again."
+    )
+
+
+def _readable() -> AbstractContextManager[None]:
+    return explained("its weights are truncated or damaged", "copy or save it again")
+
+
+def _role(name: str) -> str:
+    """'block/depthwise_kernel_1:0' -> 'kernel': what both Keras versions call a variable."""
+    return re.sub(r"^depthwise_|(_\d+)?(:\d+)?$", "", name.rpartition("/")[2]).lower()
+
+
+def _same_roles(part: Part, weights: Sequence[NamedWeight]) -> bool:
+    stored = sorted(_role(name) for name, _ in weights)
+    return stored == sorted(_role(variable.name) for variable in part.variables)
+
+
+def _assign_by_name(part: Part, weights: Sequence[NamedWeight]) -> None:
+    """Fill one layer. Order decides only among namesakes, or if a custom layer's names differ."""
+    variables = part.variables
+    if _same_roles(part, weights):
+        variables = sorted(variables, key=lambda variable: _role(variable.name))
+        weights = sorted(weights, key=lambda weight: _role(weight[0]))
+    _assign(part, variables, [value for _, value in weights])
+    part.filled = True
+
+
+def _assign(part: Part, variables: Sequence[keras.Variable], values: Sequence[Any]) -> None:
+    wanted = [tuple(variable.shape) for variable in variables]
+    found = [tuple(getattr(value, "shape", None) or ()) for value in values]
+    # Checked before any is read, as a file can declare any size.
+    if wanted != found and not (
+        part.kind == "BatchNormalization" and _squeezed(wanted) == _squeezed(found)
+    ):
+        raise _mismatch(part, f"it needs shapes {wanted} and the file has {found}")
+    for variable, value in zip(variables, values, strict=True):
+        with _readable():
+            variable.assign(np.asarray(value, dtype=variable.dtype).reshape(variable.shape))
+
+
+def _squeezed(shapes: list[tuple[int, ...]]) -> list[list[int]]:
+    """With virtual batches, a BN's weights have axes of length 1 that it otherwise lacks."""
+    return [[size for size in shape if size != 1] for shape in shapes]
+
 
 # Nested groups, without those that hold no data.
 Tree = dict[str, Any]
@@ -46,15 +137,18 @@ def fill(model: Part, stored: Stored) -> None:
 def _from_hdf5(model: Part, path: Path) -> None:
     """There is one flat list for each of the outermost model's layers."""
     with h5py.File(path, "r") as file:
-        root = file["model_weights"]
+        with _readable():
+            root = file["model_weights"]
+            lists = {
+                name: [(key, root[name][key]) for key in _names(root[name], "weight_names")]
+                for name in _names(root, "layer_names")
+            }
         parts = {part.name: part for part in model.children or ()}
-        for name in _names(root, "layer_names"):
-            group = root[name]
-            weights = [(key, group[key]) for key in _names(group, "weight_names")]
+        for name, weights in lists.items():
             if name in parts:
                 _fill_from_list(parts[name], weights)
             elif weights and not model.pruned:
-                raise mismatch(model, f"the file has more, for '{name}'")
+                raise _mismatch(model, f"the file has more, for '{name}'")
 
 
 def _names(group: h5py.Group, key: str) -> list[str]:
@@ -66,7 +160,7 @@ def _names(group: h5py.Group, key: str) -> list[str]:
 
 def _fill_from_list(part: Part, weights: list[NamedWeight]) -> None:
     if part.children is None:
-        assign_by_name(part, weights)
+        _assign_by_name(part, weights)
         return
     # The order of a nested model's list changed between releases, so names come first.
     leaves = part.weighted_leaves()
@@ -75,14 +169,14 @@ def _fill_from_list(part: Part, weights: list[NamedWeight]) -> None:
         used = {name for leaf in leaves for name, _ in shares[leaf]}
         if len(used) == len(weights) and all(_fits(leaf, shares[leaf]) for leaf in leaves):
             for leaf in leaves:
-                assign_by_name(leaf, shares[leaf])
+                _assign_by_name(leaf, shares[leaf])
             return
-    raise mismatch(part, "neither their names nor their order match its layers")
+    raise _mismatch(part, "neither their names nor their order match its layers")
 
 
 def _fits(leaf: Part, weights: list[NamedWeight]) -> bool:
     if type(leaf.layer).__module__.startswith(("keras.", "edgeopt.")):
-        return same_roles(leaf, weights)
+        return _same_roles(leaf, weights)
     return len(weights) == len(leaf.variables)
 
 
@@ -138,7 +232,8 @@ def _tree(file: h5py.File) -> Tree:
                 tree = tree.setdefault(group, {})
             tree[name] = item
 
-    file.visititems(add)
+    with _readable():
+        file.visititems(add)
     return root
 
 
@@ -149,7 +244,7 @@ def _fill_part(part: Part, tree: Tree, seen: dict[object, Tree]) -> None:
         part.filled = True
         return
     if "vars" in tree:
-        raise mismatch(part, "the file has some that belong to none of its layers")
+        raise _mismatch(part, "the file has some that belong to none of its layers")
     if part.is_wrapper:
         _fill_part(part.children[0], tree.get("layer", {}), seen)
         return
@@ -159,7 +254,7 @@ def _fill_part(part: Part, tree: Tree, seen: dict[object, Tree]) -> None:
             is_new = any(leaf.identity not in seen for leaf in leaves)
             _fill_part(child, _take(groups, child.kind, child) if is_new else {}, seen)
     if any(groups.values()) and not part.pruned:
-        raise mismatch(part, "the file has some for more layers")
+        raise _mismatch(part, "the file has some for more layers")
 
 
 def _fill_layer(part: Part, layer: keras.Layer, tree: Tree) -> None:
@@ -174,16 +269,16 @@ def _fill_layer(part: Part, layer: keras.Layer, tree: Tree) -> None:
             weighted = [member for member in members if getattr(member, "weights", None)]
             inner = [(member, _take(groups, type(member).__name__, part)) for member in weighted]
             if any(groups.values()):
-                raise mismatch(part, f"the file has more under '{attribute}'")
+                raise _mismatch(part, f"the file has more under '{attribute}'")
         else:
-            raise mismatch(part, f"it has no '{attribute}'")
+            raise _mismatch(part, f"it has no '{attribute}'")
         for member, subtree in inner:
             _fill_layer(part, member, subtree)
             inner_layers.append(member)
     done = {id(variable) for member in inner_layers for variable in member.weights}
-    own = [variable for variable in saved_variables(layer.weights) if id(variable) not in done]
+    own = [variable for variable in _saved_variables(layer.weights) if id(variable) not in done]
     stored = tree.get("vars", {})
-    assign(part, own, [stored[key] for key in sorted(stored, key=int)])
+    _assign(part, own, [stored.get(str(place)) for place in range(len(stored))])
 
 
 def _by_class(tree: Tree) -> dict[str, list[Tree]]:
@@ -201,7 +296,7 @@ def _by_class(tree: Tree) -> dict[str, list[Tree]]:
 def _take(groups: dict[str, list[Tree]], kind: str, part: Part) -> Tree:
     stack = groups.get(_squashed(kind))
     if not stack:
-        raise mismatch(part, "the file has none for it")
+        raise _mismatch(part, "the file has none for it")
     return stack.pop()
 
 
@@ -226,10 +321,11 @@ class _Unread:
 
 class _Checkpoint:
     def __init__(self, path: Path) -> None:
-        self.reader = tf.train.load_checkpoint(str(path.resolve() / "variables" / "variables"))
-        self.shapes = self.reader.get_variable_to_shape_map()
-        graph = self.reader.get_tensor("_CHECKPOINTABLE_OBJECT_GRAPH")
-        self.nodes = TrackableObjectGraph.FromString(graph).nodes
+        with _readable():
+            self.reader = tf.train.load_checkpoint(str(path.resolve() / "variables" / "variables"))
+            self.shapes = self.reader.get_variable_to_shape_map()
+            graph = self.reader.get_tensor("_CHECKPOINTABLE_OBJECT_GRAPH")
+            self.nodes = TrackableObjectGraph.FromString(graph).nodes
 
     def fill(self, part: Part, node: int) -> None:
         links = self._links(node)
@@ -238,15 +334,15 @@ class _Checkpoint:
             weights = self._weights(links.get("variables", node), set())
             is_custom = not type(part.layer).__module__.startswith("keras.")
             if is_custom and "variables" not in links and not _names_tell_apart(part, weights):
-                raise mismatch(part, "their names do not tell them apart")
-            assign_by_name(part, weights)
-        elif part.is_wrapper:
+                raise _mismatch(part, "their names do not tell them apart")
+            _assign_by_name(part, weights)
+        elif part.is_wrapper and "layer" in links:
             self.fill(part.children[0], links["layer"])
         else:
             weighted = [child for child in part.children if child.weighted_leaves()]
             stored = sum(name.startswith("layer_with_weights-") for name in links)
             if stored < len(weighted) or (stored > len(weighted) and not part.pruned):
-                raise mismatch(part, f"the file has {stored} layers with any, not {len(weighted)}")
+                raise _mismatch(part, f"the file has {stored} layers with any, not {len(weighted)}")
             for index, child in enumerate(weighted):
                 self.fill(child, links[f"layer_with_weights-{index}"])
 
@@ -269,14 +365,14 @@ class _Checkpoint:
 
 
 def _names_tell_apart(part: Part, weights: list[NamedWeight]) -> bool:
-    stored = {role(name) for name, _ in weights}
-    own = {role(variable.name) for variable in part.variables}
+    stored = {_role(name) for name, _ in weights}
+    own = {_role(variable.name) for variable in part.variables}
     return len(weights) == 1 or (stored == own and len(stored) == len(weights))
 
 
 def _from_memory(part: Part, original: Any) -> None:
     if part.children is None:
-        assign_by_name(part, [(weight.name, weight) for weight in original.weights])
+        _assign_by_name(part, [(weight.name, weight) for weight in original.weights])
         return
     inner = [original.layer] if part.is_wrapper else original.layers
     by_name = {layer.name: layer for layer in inner}

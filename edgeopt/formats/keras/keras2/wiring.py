@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
-from typing import Any
+from typing import Any, TypedDict
 
 from edgeopt.errors import EdgeoptError
+from edgeopt.formats.keras.stored import conforming
 
 MODEL_KINDS = ("Functional", "Model", "Sequential")
 _CONSTANT = "_CONSTANT_VALUE"
@@ -28,11 +29,24 @@ class Call:
     keywords: dict[str, Any]
 
 
+class _Layer(TypedDict):
+    name: str
+    class_name: str
+    config: dict | list
+    inbound_nodes: list
+
+
+class _Model(TypedDict):
+    layers: list[_Layer]
+    input_layers: list | dict
+    output_layers: list | dict
+
+
 class Wiring:
     def __init__(self, options: dict[str, Any]) -> None:
-        self.entries = {entry["name"]: entry for entry in options["layers"]}
+        self.entries = {entry["name"]: entry for entry in conforming(options, _Model)["layers"]}
         if len(self.entries) < len(options["layers"]):
-            raise ValueError("two layers have one name")
+            raise EdgeoptError("two layers have one name; save the model again.")
         self._used: list[Output] = []
         self.inputs = unwrap_single(self._parse(options["input_layers"], {}))
         self.outputs = unwrap_single(self._parse(options["output_layers"], {}))
@@ -70,10 +84,10 @@ class Wiring:
             return value
         if len(value) not in (3, 4) or not isinstance(value[0], str) or type(value[1]) is not int:
             return [self._parse(item, keywords) for item in value]
-        keywords.update(*value[3:])
+        keywords.update(*conforming(value[3:], list[dict]))
         if value[0] == _CONSTANT:
             return value[2]
-        self._used.append(Output((value[0], value[1]), value[2]))
+        self._used.append(Output((value[0], value[1]), conforming(value[2], int)))
         return self._used[-1]
 
 
@@ -99,16 +113,12 @@ def _needed_in_order(ends: list[CallKey], sources: dict[CallKey, list[CallKey]])
     while pending:
         key = pending.pop()
         if key not in sources:
-            raise ValueError(f"call {key[1]} of layer '{key[0]}' is used but not defined")
+            raise EdgeoptError(f"call {key[1]} of layer '{key[0]}' is not defined; save it again.")
         if key not in needed:
             needed[key] = sources[key]
             pending += sources[key]
-    return in_order(needed)
-
-
-def in_order(sources: dict[CallKey, list[CallKey]]) -> list[CallKey]:
     try:
-        return list(TopologicalSorter(sources).static_order())
+        return list(TopologicalSorter(needed).static_order())
     except CycleError as error:
         name = error.args[1][0][0]
         raise EdgeoptError(f"layer '{name}' is part of a cycle; save the model again.") from error
