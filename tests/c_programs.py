@@ -58,7 +58,7 @@ def on_cortex_m4(model):
     need("arm-none-eabi-gcc", "qemu-system-arm")
     core = ["-mcpu=cortex-m4", "-mthumb", "-mfloat-abi=hard", "-mfpu=fpv4-sp-d16"]
     layout = "-Wl,--section-start=.vectors=0,-Ttext=0x100,-Tdata=0x20000000,-e,reset"
-    startup = Path(__file__).parent / "formats" / "c" / "cortex_m_startup.c"
+    startup = Path(__file__).parent / "codegen" / "cortex_m_startup.c"
     compiler = ["arm-none-eabi-gcc", *core, "-O2", *STRICT, "-nostartfiles", layout, startup]
     board = ["-machine", "mps2-an386", "-nographic", "-semihosting", "-monitor", "none"]
     return ["qemu-system-arm", *board, "-kernel", self_test_program(model, *compiler)]

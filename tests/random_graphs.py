@@ -7,19 +7,10 @@ from keras import layers as L
 from keras import ops
 
 from edgeopt.formats.keras.keras2.layers import MultiAxisBatchNormalization
+from edgeopt.graph import functions
 from tests.networks import settle
 
-FUNCTIONS = [
-    "relu",
-    "relu6",
-    "elu",
-    "selu",
-    "tanh",
-    "sigmoid",
-    "swish",
-    "hard_sigmoid",
-    "hard_swish",
-]
+FUNCTIONS = [row.keras for row in functions.FUNCTIONS.values() if row.keras]
 WIDTHS = [1, 2, 3, 4, 6, 8, 17, 20, 33]
 
 

@@ -1,4 +1,4 @@
-"""CSV and TSV files as people save them. This finds the grid; `table` interprets what is in it."""
+"""CSV and TSV files as people save them. This finds the cells; `table` interprets them."""
 
 import csv
 import re
@@ -106,7 +106,7 @@ def _filled(cells: list[str]) -> list[str]:
 
 
 def _first_row(head: list[Row], expected: Sequence[str]) -> tuple[int, bool]:
-    """Where the grid starts, below any title, and whether that row is a header."""
+    """Where the table starts, below any title, and whether that row is a header."""
     rows = [cells for _, cells in head]
     usual = Counter(len(_filled(cells)) for cells in rows[::-1]).most_common(1)[0][0]
     fewest = max(min(2, usual), usual - 1)

@@ -83,7 +83,8 @@ def read_parquet(path: Path) -> Table:
                 require_unpackable(unpacked := unpacked + batch.nbytes, stored, name)
                 batch.validate(full=True)
                 batches.append(batch)
-        return _from_arrow(pa.Table.from_batches(batches, file.schema_arrow), name)
+        table = pa.Table.from_batches(batches, file.schema_arrow)
+    return _from_arrow(table, name)
 
 
 def table_from_frame(frame: Any, name: str) -> Table:

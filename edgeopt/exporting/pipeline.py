@@ -247,12 +247,8 @@ def inspect(
     model: Any, *, input_shape: Shapes = None, **reading: Unpack[KerasOptions]
 ) -> Inspection:
     """Takes whatever `export` takes, and TFLite files."""
-    path = as_path(model)
-    if (
-        path
-        and require_kind(path, [*SOURCE_KINDS, "tflite"], "a Keras, ONNX or TFLite model")
-        == "tflite"
-    ):
+    path, wanted = as_path(model), "a Keras, ONNX or TFLite model"
+    if path and require_kind(path, [*SOURCE_KINDS, "tflite"], wanted) == "tflite":
         from edgeopt.formats.tflite.listing import list_tflite
 
         layers, folds, carried = list_tflite(path), None, []

@@ -98,9 +98,8 @@ class Verdict(NamedTuple):
 
 
 def _saturates(node: Node) -> bool:
-    return (
-        node.op.row.squashing if isinstance(node.op, Activation) else isinstance(node.op, Softmax)
-    )
+    op = node.op
+    return op.row.squashing if isinstance(op, Activation) else isinstance(op, Softmax)
 
 
 class Verifier:

@@ -11,18 +11,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from edgeopt.errors import EdgeoptError, UsageError
-from edgeopt.graph import MOST_ELEMENTS, Graph, Shape
-from edgeopt.graph.ops import (
-    Activation,
-    Affine,
-    Conv,
-    ConvTranspose,
-    Linear,
-    Pad,
-    Pool,
-    Spatial,
-    Transpose,
-)
+from edgeopt.graph import MOST_ELEMENTS, Graph, Shape, ops
 from edgeopt.runtimes.base import Run
 
 # Sizes for inputs, by name. The key None stands for a model's only input.
@@ -81,6 +70,15 @@ def fixed_shapes(declared: dict[str, Shape], given: InputShapes | None) -> dict[
     return shapes
 
 
+class Carry(Exception):
+    """The layer has no exact native form, so it is carried. The text, if any, says why."""
+
+
+def require(condition: object, otherwise: str = "") -> None:
+    if not condition:
+        raise Carry(otherwise)
+
+
 class BadModelError(EdgeoptError):
     """A model that should not even be run, unlike one that only cannot be exported."""
 
@@ -103,9 +101,9 @@ def refuse_huge_tensors(graph: Graph) -> None:
         refuse_if_huge(f"input '{name}'", tensor.shape)
     for node in graph:
         least |= {tensor: tensor.shape for tensor in node.outputs}
-        if isinstance(node.op, Activation | Affine | Pad | Spatial | Transpose):
+        if isinstance(node.op, ops.Activation | ops.Affine | ops.Pad | ops.Spatial | ops.Transpose):
             least[node.output] = node.op.shape(tuple(max(n or 1, 1) for n in least[node.input]))
-        if isinstance(node.op, Conv | ConvTranspose | Pool):
+        if isinstance(node.op, ops.Conv | ops.ConvTranspose | ops.Pool):
             # The formats store these in 32 bits, and they need not show in any shape.
             steps = (*node.op.window.strides, *node.op.window.dilations)
             refuse_if_huge(f"a step of {node}", (max(steps),), batched=False)
@@ -136,9 +134,9 @@ def check_graph(graph: Graph) -> None:
     refuse_huge_tensors(graph)
     for node in graph:
         arrays = []
-        if isinstance(node.op, Linear):
+        if isinstance(node.op, ops.Linear):
             arrays = [node.op.weights.source, node.op.weights.bias]
-        elif isinstance(node.op, Affine):
+        elif isinstance(node.op, ops.Affine):
             arrays = [node.op.scale, node.op.shift]
         if not all(np.isfinite(array).all() for array in arrays):
             raise not_finite(str(node))

@@ -21,6 +21,13 @@ class Expression(NamedTuple):
     inputs: tuple[Expression | str, ...]
     attributes: dict[str, Any]
 
+    def evaluate[T](
+        self, named: Callable[[str], T], apply: Callable[[Expression, list[T]], T]
+    ) -> T:
+        """Inputs first. `named` gives the value of a name, and `apply` that of an operator."""
+        inputs = [named(x) if isinstance(x, str) else x.evaluate(named, apply) for x in self.inputs]
+        return apply(self, inputs)
+
 
 class _Operators:
     """`op.Mul("x", op.Sigmoid("x"))` makes an `Expression`."""

@@ -97,10 +97,8 @@ class Graph:
 
     def add(self, name: str, op: Op, *inputs: Tensor, quant: QuantParams | None = None) -> Tensor:
         """The output is typed and quantized as the first input, unless `op` or `quant` says."""
-        dtype, quant = (
-            op.dtype if isinstance(op, Cast) else inputs[0].dtype,
-            quant or inputs[0].quant,
-        )
+        dtype = op.dtype if isinstance(op, Cast) else inputs[0].dtype
+        quant = quant or inputs[0].quant
         if isinstance(op, Requantize):
             dtype, quant = op.dtype if op.quant else "float32", op.quant
         output = Tensor(op.shape(*(tensor.shape for tensor in inputs)), dtype, quant)

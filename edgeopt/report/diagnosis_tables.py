@@ -33,10 +33,8 @@ def _layers(layers: list[LayerHealth]) -> RenderableType:
     numbers = (">Units", ">Mean", ">Deviation", ">Gradient", ">Dead", ">Saturated")
     step, rows = -(-len(layers) // _MOST_ROWS) or 1, []
     for layer in layers[:-1:step] + layers[-1:]:
-        sizes, shares = (
-            (layer.mean, layer.deviation, layer.gradient_norm),
-            (layer.dead, layer.saturated),
-        )
+        sizes = layer.mean, layer.deviation, layer.gradient_norm
+        shares = layer.dead, layer.saturated
         rows.append([layer.name, layer.activation or "", str(layer.units)])
         rows[-1] += ["" if size is None else f"{size:.3g}" for size in sizes]
         rows[-1] += ["" if share is None else f"{share:.0%}" for share in shares]

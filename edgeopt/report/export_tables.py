@@ -26,10 +26,8 @@ def _folds(folds: list[FoldResult], carried: list[str], fused: bool = True) -> l
     if folds:
         rows: list[Row] = []
         for fold in folds:
-            kind, outcome = (
-                _ROLES.get(fold.role, "constant"),
-                Text(fold.outcome, _COLOURS[fold.outcome]),
-            )
+            kind = _ROLES.get(fold.role, "constant")
+            outcome = Text(fold.outcome, _COLOURS[fold.outcome])
             rows.append([fold.name, kind, outcome, fold.detail if fused else "--no-fuse"])
         counts = Counter(fold.outcome for fold in folds)
         summary = ", ".join(f"{count} {outcome}" for outcome, count in counts.items())

@@ -205,5 +205,5 @@ def test_an_address_never_becomes_an_option(address):
 
 def test_an_address_is_spelt_out_for_ssh(monkeypatch):
     monkeypatch.delenv("EDGEOPT_SSH", raising=False)
-    assert ssh_command("ssh://pi") == ["ssh", "-T", "--", "pi", "sh"]
-    assert ssh_command("ssh://me@[::1]:22")[2:] == ["-l", "me", "-p", "22", "--", "::1", "sh"]
+    assert ssh_command("ssh://pi") == ["ssh", "-T", "-o", "RemoteCommand=none", "--", "pi", "sh"]
+    assert ssh_command("ssh://me@[::1]:22")[4:] == ["-l", "me", "-p", "22", "--", "::1", "sh"]

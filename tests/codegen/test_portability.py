@@ -11,6 +11,7 @@ from keras import layers as L
 
 import edgeopt
 from edgeopt.codegen.isa import PROCESSORS
+from edgeopt.graph import SELU_SCALE
 from tests.c_programs import (
     SANITIZERS,
     STRICT,
@@ -78,7 +79,7 @@ def test_a_cortex_m4_passes_the_self_test(models, target):
 
 def test_the_self_test_fails_when_the_model_is_wrong(models, tmp_path):
     for file in models["cortex-m"].parent.glob("*.c"):
-        (tmp_path / file.name).write_text(file.read_text().replace("1.050701f", "1.06f"))
+        (tmp_path / file.name).write_text(file.read_text().replace(f"{SELU_SCALE}f", "1.06f"))
     assert subprocess.run(on_cortex_m4(tmp_path / "net.c"), timeout=60).returncode == 1
 
 
@@ -96,6 +97,7 @@ def test_random_graphs_under_the_sanitizers(recipe):
     target = list(PROCESSORS)[recipe[0] % len(PROCESSORS)]
     with tempfile.TemporaryDirectory() as folder:
         options = {"formats": "c", "name": "net", "target": target, "self_test": True}
+        options["allow_unverified"] = True  # a graph may end on one channel, whose gamma is zero
         model = edgeopt.export(build_model(*recipe), folder, **options)["c"].path
         succeed(self_test_program(model, "clang", "-O0", *STRICT, *SANITIZERS))
 

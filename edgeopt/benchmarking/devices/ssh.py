@@ -59,17 +59,8 @@ def ssh_command(address: str, *options: str) -> list[str]:
         raise EdgeoptError(f"{program[0]} was not found; install the OpenSSH client.")
     user = ["-l", found["user"]] if found["user"] else []
     port = ["-p", found["port"]] if found["port"] else []
-    return [
-        *program,
-        "-T",
-        *_OWN_COMMAND,
-        *options,
-        *user,
-        *port,
-        "--",
-        found["host"] or found["ipv6"],
-        "sh",
-    ]
+    host = found["host"] or found["ipv6"]
+    return [*program, "-T", *_OWN_COMMAND, *options, *user, *port, "--", host, "sh"]
 
 
 class SshDevice(RemoteDevice):

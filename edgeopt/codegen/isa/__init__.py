@@ -6,7 +6,7 @@ from edgeopt.codegen.isa.primitives import Processor
 from edgeopt.codegen.isa.x86 import AVX2, AVX512
 from edgeopt.errors import UsageError
 
-_GENERIC = Processor("generic", "__VERSION__", "", "", (4, 1), 16, 24, {})
+_GENERIC = Processor("generic", macro="__VERSION__", widths=(4, 1), registers=16, batch_rows=24)
 # The first that a compiler's macros fit is the host's.
 PROCESSORS = {each.name: each for each in (AVX512, AVX2, NEON, _GENERIC, CORTEX_M)}
 _SYNONYMS = {"aarch64": "neon", "arm64": "neon", "scalar": "cortex-m", "cortex-m4": "cortex-m"}

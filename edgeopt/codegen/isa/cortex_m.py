@@ -13,5 +13,12 @@ _DSP = Intrinsics(
 )
 
 CORTEX_M = Processor(
-    "cortex-m", "__thumb__", "-ffp-contract=fast", "", (1,), 16, 1, {1: [_DSP]}, chains=2
+    "cortex-m",
+    macro="__thumb__",
+    widths=(1,),
+    registers=16,
+    batch_rows=1,
+    flags="-ffp-contract=fast",
+    intrinsics={1: [_DSP]},
+    chains=2,
 )

@@ -25,11 +25,10 @@ _BASE = Intrinsics(
 
 NEON = Processor(
     "neon",
-    "__aarch64__",
-    "",
-    "-march=armv8.2-a+dotprod",
-    (4, 1),
-    32,
-    24,
-    {4: [_DOT_PRODUCT, _BASE]},
+    macro="__aarch64__",
+    widths=(4, 1),
+    registers=32,
+    batch_rows=24,
+    dot_flags="-march=armv8.2-a+dotprod",
+    intrinsics={4: [_DOT_PRODUCT, _BASE]},
 )

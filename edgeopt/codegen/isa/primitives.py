@@ -6,7 +6,7 @@ which run on any processor. Only the functions that a model uses are written out
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -27,12 +27,12 @@ class Intrinsics(NamedTuple):
 class Processor:
     name: str
     macro: str  # what a compiler for it defines
-    flags: str
-    dot_flags: str  # for the int8 instructions that only some of its kind have
     widths: tuple[int, ...]  # its vector sizes in floats, widest first
     registers: int
     batch_rows: int  # how many samples go in one pass
-    intrinsics: dict[int, list[Intrinsics]]
+    flags: str = ""
+    dot_flags: str = ""  # for the int8 instructions that only some of its kind have
+    intrinsics: dict[int, list[Intrinsics]] = field(default_factory=dict)  # by width
     # How many independent sums keep the multiply-add units busy: their number times their latency.
     chains: int = 8
     byte: str = "int8_t"  # how int8 tensors are stored between layers

@@ -76,9 +76,16 @@ _INTRINSICS = {
 }
 
 
-# x86 multiplies unsigned bytes by signed ones.
 AVX2 = Processor(
-    "avx2", "__AVX2__", "-mavx2 -mfma", "-mavxvnni", (8, 4, 1), 16, 48, _INTRINSICS, byte="uint8_t"
+    "avx2",
+    macro="__AVX2__",
+    widths=(8, 4, 1),
+    registers=16,
+    batch_rows=48,
+    flags="-mavx2 -mfma",
+    dot_flags="-mavxvnni",
+    intrinsics=_INTRINSICS,
+    byte="uint8_t",  # x86 multiplies unsigned bytes by signed ones
 )
 AVX512 = replace(
     AVX2,

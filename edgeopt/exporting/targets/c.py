@@ -89,10 +89,9 @@ class CTarget(Target):
 
     def notes(self, runner: Runner) -> list[str]:
         memory = self._footprint
-        integers = (
-            any(node.output.quant for node in self._interface.graph) and self.processor.dot_flags
-        )
-        dots = f" Add `{self.processor.dot_flags}` where the processor has it." if integers else ""
+        integers = any(node.output.quant for node in self._interface.graph)
+        flags = self.processor.dot_flags
+        dots = f" Add `{flags}` where the processor has it." if integers and flags else ""
         single = ""
         if memory.ram_for_one < memory.ram:
             single = f" With --max-batch 1, that is {memory.ram_for_one:,}."

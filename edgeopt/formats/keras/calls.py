@@ -6,12 +6,9 @@ from typing import Any
 
 import keras
 
+from edgeopt.formats.source import require
 from edgeopt.graph import Graph, Origin, Tensor
 from edgeopt.graph.ops import Op, Transpose
-
-
-class NotNative(Exception):
-    """The call uses something that the graph has no operator for, so it is carried."""
 
 
 @dataclass(frozen=True)
@@ -51,8 +48,7 @@ class Call:
     @property
     def input(self) -> Tensor:
         tensor, *rest = keras.tree.flatten(self.args)
-        if rest or not isinstance(tensor, Tensor):
-            raise NotNative
+        require(isinstance(tensor, Tensor) and not rest)
         return tensor
 
     def add(self, op: Op, *inputs: Tensor, suffix: str = "") -> Tensor:
@@ -61,8 +57,7 @@ class Call:
     def axis(self, axis: int, rank: int | None = None) -> int:
         """A non-negative axis, other than the batch."""
         axis %= rank or self.input.rank
-        if axis == 0:
-            raise NotNative
+        require(axis != 0)
         return axis
 
     def channels_last(self, read: Callable[[Call], Tensor]) -> Tensor:

@@ -113,4 +113,6 @@ class Copies:
         if self._float64:
             self(original, _dtype_policy=keras.DTypePolicy("float64"))
             self(original, _convert_inputs_to_tensors=widened)
+            if isinstance(original, keras.layers.InputLayer) and "float" in original.dtype:
+                self(original, _dtype="float64")  # which a Sequential casts its input to
         return made

@@ -9,14 +9,14 @@ import keras
 import numpy as np
 from keras import activations, layers
 
-from edgeopt.formats.keras.calls import Call, NotNative
+from edgeopt.formats.keras.calls import Call
 from edgeopt.formats.keras.keras2.layers import (
     AsymmetricUpSampling2D,
     CausalSeparableConv1D,
     MultiAxisBatchNormalization,
     keras2_hard_sigmoid,
 )
-from edgeopt.formats.source import refuse_if_huge
+from edgeopt.formats.source import refuse_if_huge, require
 from edgeopt.graph import FUNCTIONS, AffineMap, Tensor, Window, along, constant, fits, ops
 
 Reader = Callable[[Call], Tensor]
@@ -137,23 +137,22 @@ def _normalization(call: Call) -> Tensor:
     deviation = np.maximum(np.sqrt(constant(array(layer.variance), rank)), keras.config.epsilon())
     if layer.invert:
         return affine(call, call.input, deviation, mean, "normaliser")
-    if max(len(mean), len(deviation)) > 1:
-        raise NotNative
+    require(len(mean) == len(deviation) == 1)
     return call.add(ops.Affine.standardising("normaliser", mean, deviation))
 
 
 def affine(call: Call, tensor: Tensor, scale: Any, shift: Any, role: Any = "arithmetic") -> Tensor:
     """A constant with infinities, such as a mask, cannot be folded."""
     sample = (1, *tensor.shape[1:])
-    if not all(fits(np.shape(each), sample) and np.isfinite(each).all() for each in (scale, shift)):
-        raise NotNative
+    require(
+        all(fits(np.shape(each), sample) and np.isfinite(each).all() for each in (scale, shift))
+    )
     return call.add(ops.Affine(AffineMap.of(scale, shift, tensor.rank), role), tensor)
 
 
 @reads(layers.Rescaling, options="scale offset")
 def _rescaling(call: Call) -> Tensor:
-    if np.ndim(call.layer.scale) and keras.config.image_data_format() == "channels_first":
-        raise NotNative
+    require(not np.ndim(call.layer.scale) or keras.config.image_data_format() == "channels_last")
     return affine(call, call.input, call.layer.scale, call.layer.offset, "normaliser")
 
 
@@ -188,8 +187,7 @@ def _identity(call: Call) -> Tensor:
 def relu(call: Call) -> Tensor:
     layer = call.layer
     slope, top = float(layer.negative_slope), layer.max_value
-    if layer.threshold or (slope and top is not None):
-        raise NotNative
+    require(not layer.threshold and (not slope or top is None))
     if top is not None:
         return call.add(ops.Activation("clip", bounds=(0.0, float(top))))
     return call.add(ops.Activation("leaky_relu", slope) if slope else ops.Activation("relu"))
@@ -214,8 +212,7 @@ def _prelu(call: Call) -> Tensor:
 @reads(layers.Softmax, options="axis")
 def softmax(call: Call) -> Tensor:
     axes = np.atleast_1d(call.layer.axis).tolist()
-    if len(axes) > 1 or None in axes:
-        raise NotNative
+    require(len(axes) == 1 and None not in axes)
     return call.add(ops.Softmax(call.axis(axes[0])))
 
 
@@ -249,8 +246,7 @@ def _global_pool(call: Call) -> Tensor:
 @reads(layers.UpSampling1D, layers.UpSampling2D, options="size interpolation data_format")
 def _upsample(call: Call) -> Tensor:
     interpolation = getattr(call.layer, "interpolation", "nearest")
-    if interpolation not in ("nearest", "bilinear"):
-        raise NotNative
+    require(interpolation in ("nearest", "bilinear"))
     factors = tuple(np.atleast_1d(call.layer.size).tolist())
     return call.add(ops.Upsample(factors, "nearest" if interpolation == "nearest" else "linear"))
 
@@ -280,8 +276,7 @@ def reshape(call: Call, sample: tuple[int | None, ...]) -> Tensor:
     if len(known) == call.input.rank - 1:
         rest = math.prod(known) // math.prod(size for size in sample if size and size > 0)
         op = ops.Reshape(tuple(size if size and size > 0 else rest for size in sample))
-        if math.prod(filter(None, op.sample)) != math.prod(known):
-            raise NotNative
+        require(math.prod(filter(None, op.sample)) == math.prod(known))
         return call.add(op)
     return call.add(ops.Reshape(tuple(None if size == -1 else size for size in sample)))
 
@@ -304,8 +299,7 @@ def _permute(call: Call) -> Tensor:
 def operands(call: Call) -> list[Tensor]:
     """The tensors that a join takes, which must be of one rank."""
     tensors = keras.tree.flatten(call.args)
-    if not all(isinstance(t, Tensor) and t.rank == tensors[0].rank for t in tensors):
-        raise NotNative
+    require(all(isinstance(t, Tensor) and t.rank == tensors[0].rank for t in tensors))
     return tensors
 
 
@@ -319,17 +313,14 @@ def concatenate(call: Call) -> Tensor:
 @reads(layers.Add, layers.Subtract, layers.Multiply, layers.Average)
 def _merge(call: Call) -> Tensor:
     layer, tensors = call.layer, keras.tree.flatten(call.args)
-    if not all(isinstance(tensor, Tensor) for tensor in tensors):
-        raise NotNative
+    require(all(isinstance(tensor, Tensor) for tensor in tensors))
     rank = max(tensor.rank for tensor in tensors)
 
     def widened(tensor: Tensor) -> Tensor:
+        if tensor.rank == rank:
+            return tensor
         sample = (1,) * (rank - tensor.rank) + tensor.shape[1:]
-        return (
-            tensor
-            if tensor.rank == rank
-            else call.add(ops.Reshape(sample), tensor, suffix="/widen")
-        )
+        return call.add(ops.Reshape(sample), tensor, suffix="/widen")
 
     multiplies = isinstance(layer, layers.Multiply)
     op = ops.Multiply() if multiplies else ops.Add(isinstance(layer, layers.Subtract))

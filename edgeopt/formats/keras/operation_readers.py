@@ -8,9 +8,10 @@ import numpy as np
 from keras import ops as keras_ops
 
 from edgeopt.formats.keras import layer_readers as shared
-from edgeopt.formats.keras.calls import Call, NotNative
+from edgeopt.formats.keras.calls import Call
 from edgeopt.formats.keras.internals import operation_of
 from edgeopt.formats.keras.layer_readers import reads
+from edgeopt.formats.source import require
 from edgeopt.graph import Tensor, ops
 
 _PROBE = keras.KerasTensor((1, 2))
@@ -46,8 +47,7 @@ def _activation(call: Call) -> Tensor:
 @reads(_class(keras_ops.clip, _PROBE, 0, 1), options="x_min x_max")
 def _clip(call: Call) -> Tensor:
     low, high = call.layer.x_min, call.layer.x_max
-    if not all(map(np.isscalar, (low, high))):
-        raise NotNative
+    require(np.isscalar(low) and np.isscalar(high))
     return call.add(ops.Activation("clip", bounds=(float(low), float(high))))
 
 
@@ -55,8 +55,7 @@ def _clip(call: Call) -> Tensor:
 def _arithmetic(call: Call) -> Tensor:
     kind, (left, right) = type(call.layer), call.args
     divides = kind in (_DIVIDE, _TRUE_DIVIDE)
-    if divides and isinstance(right, Tensor):
-        raise NotNative
+    require(not (divides and isinstance(right, Tensor)))
     if isinstance(left, Tensor) and isinstance(right, Tensor):
         op = ops.Multiply() if kind is _MULTIPLY else ops.Add(kind is _SUBTRACT)
         return call.add(op, *shared.operands(call))
@@ -77,22 +76,19 @@ def _negative(call: Call) -> Tensor:
 @reads(_class(keras_ops.cast, _PROBE, "float32"))
 def _cast(call: Call) -> Tensor:
     """The caller has already made the input float32."""
-    if call.layer.dtype != "float32":
-        raise NotNative
+    require(call.layer.dtype == "float32")
     return call.input
 
 
 def _axes(call: Call, axes: Any, rank: int | None = None) -> list[int]:
-    if axes is None:
-        raise NotNative
+    require(axes is not None)
     return sorted(call.axis(axis, rank) for axis in np.atleast_1d(axes).tolist())
 
 
 @reads(_class(keras_ops.mean), _class(keras_ops.max), options="axis keepdims")
 def _reduce(call: Call) -> Tensor:
     layer = call.layer
-    if getattr(layer, "initial", None) is not None:
-        raise NotNative
+    require(getattr(layer, "initial", None) is None)
     statistic: Any = type(layer).__name__.lower()
     return call.add(ops.Reduce(statistic, tuple(_axes(call, layer.axis)), layer.keepdims))
 
@@ -101,10 +97,8 @@ def _reduce(call: Call) -> Tensor:
 def _reshape(call: Call) -> Tensor:
     batch, *sample = np.atleast_1d(call.layer.newshape).tolist()
     shape = call.input.shape
-    if not all(isinstance(size, int) for size in sample):
-        raise NotNative
-    if batch != shape[0] and (batch != -1 or None in shape[1:]):
-        raise NotNative
+    require(all(isinstance(size, int) for size in sample))
+    require(batch == shape[0] or (batch == -1 and None not in shape[1:]))
     return shared.reshape(call, tuple(sample))
 
 
@@ -122,8 +116,7 @@ def _squeeze(call: Call) -> Tensor:
 
 
 def _without(call: Call, tensor: Tensor, axes: list[int]) -> Tensor:
-    if any(tensor.shape[axis] != 1 for axis in axes):
-        raise NotNative
+    require(all(tensor.shape[axis] == 1 for axis in axes))
     sample = tuple(size for axis, size in enumerate(tensor.shape) if axis and axis not in axes)
     return call.add(ops.Reshape(sample), tensor)
 
@@ -131,16 +124,14 @@ def _without(call: Call, tensor: Tensor, axes: list[int]) -> Tensor:
 @reads(_class(keras_ops.transpose), options="axes")
 def _transpose(call: Call) -> Tensor:
     order = tuple(axis % call.input.rank for axis in call.layer.axes or (-1,))
-    if order[0]:
-        raise NotNative
+    require(order[0] == 0)
     return call.add(ops.Transpose(order))
 
 
 @reads(_class(keras_ops.pad, _PROBE, 1), options="pad_width mode")
 def _pad(call: Call) -> Tensor:
     pads = np.broadcast_to(call.layer.pad_width, (call.input.rank, 2))
-    if call.layer.mode != "constant" or pads[0].any():
-        raise NotNative
+    require(call.layer.mode == "constant" and not pads[0].any() and pads.min() >= 0)
     return call.add(ops.Pad(tuple((int(before), int(after)) for before, after in pads)))
 
 
@@ -148,17 +139,14 @@ def _pad(call: Call) -> Tensor:
 def _get_item(call: Call) -> Tensor:
     tensor, key = call.args
     keys = list(key) if isinstance(key, tuple) else [key]
-    if not all(k is None or k is Ellipsis or type(k) in (int, slice) for k in keys):
-        raise NotNative
+    require(all(k is None or k is Ellipsis or type(k) in (int, slice) for k in keys))
     at = keys.index(Ellipsis) if Ellipsis in keys else len(keys)
     named = sum(k is not None and k is not Ellipsis for k in keys)
     keys[at : at + 1] = [slice(None)] * (tensor.rank - named)
     slices = [slice(k, k + 1 or None) if type(k) is int else k for k in keys if k is not None]
     parts = [part for each in slices for part in (each.start, each.stop, each.step)]
-    if keys[0] != slice(None) or not all(type(part) in (int, type(None)) for part in parts):
-        raise NotNative
-    if any((each.step or 1) < 1 for each in slices):
-        raise NotNative
+    require(keys[0] == slice(None) and all(type(part) in (int, type(None)) for part in parts))
+    require(all((each.step or 1) >= 1 for each in slices))
     cut = call.add(ops.Slice(tuple(slices)), tensor)
     picked = [axis for axis, k in enumerate(k for k in keys if k is not None) if type(k) is int]
     call = replace(call, name=f"{call.name}/reshape")

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -11,10 +12,11 @@ from keras import layers, tree
 
 import edgeopt.formats.keras.operation_readers  # noqa: F401  (registers its readers)
 from edgeopt.errors import EdgeoptError
-from edgeopt.formats.keras.calls import Call, CarriedCall, NotNative
+from edgeopt.formats.keras.calls import Call, CarriedCall
 from edgeopt.formats.keras.internals import all_layers, calls_in, functional_form
 from edgeopt.formats.keras.keras2.layers import MultiAxisBatchNormalization
 from edgeopt.formats.keras.layer_readers import ACTIVATIONS, READERS
+from edgeopt.formats.source import Carry, require
 from edgeopt.graph import Graph, Tensor, ops
 
 _NO_EFFECT = ("name", "trainable", "dtype", "_initializer", "_regularizer", "_constraint")
@@ -58,7 +60,7 @@ class Reader:
         if plain and len(node.outputs) == 1:
             try:
                 return [self._native(call, node.outputs[0].dtype)]
-            except NotNative as why:
+            except Carry as why:
                 reason = str(why) or reason
         return self._carry(call, node, reason if type(call.layer) in READERS else ops.Opaque.reason)
 
@@ -66,17 +68,16 @@ class Reader:
         if type(call.layer) is layers.TimeDistributed and _on_last_axis(call.layer.layer):
             call = replace(call, layer=call.layer.layer)
         layer = call.layer
-        if type(layer) not in READERS or getattr(layer, "quantization_mode", None):
-            raise NotNative
+        require(type(layer) in READERS and not getattr(layer, "quantization_mode", None))
         read, known = READERS[type(layer)]
         for option, value in layer.get_config().items():
             unset = value is None or value is False
-            if not (unset or option in known or option.endswith(_NO_EFFECT)):
-                raise NotNative(f"its option {option} is not supported")
+            harmless = unset or option.endswith(_NO_EFFECT)
+            require(harmless or option in known, f"its option {option} is not supported")
         if "float" in dtype:
             call = replace(call, args=[self._as_floats(call.name, arg) for arg in call.args])
         elif not isinstance(layer, layers.Flatten | layers.Reshape | layers.Permute):
-            raise NotNative
+            raise Carry
         result = call.channels_last(read)
         if hasattr(layer, "activation"):
             return self._inline_activation(call, result)
@@ -89,8 +90,7 @@ class Reader:
             return [self._as_floats(name, each) for each in argument]
         if not isinstance(argument, Tensor) or argument.dtype == "float32":
             return argument
-        if argument.dtype in ("string", "object"):
-            raise NotNative
+        require(argument.dtype not in ("string", "object"))
         return self.graph.add(f"{name}/cast", ops.Cast("float32"), argument)
 
     def _inline_activation(self, call: Call, tensor: Tensor) -> Tensor:
@@ -108,11 +108,9 @@ class Reader:
         if not isinstance(function, layers.Layer):
             function = layers.Activation(function, name=name.replace("/", "_"))
         else:
-            try:
-                self._calls[id(function)] += 1
+            self._calls[id(function)] += 1
+            with suppress(Carry):
                 return self._native(Call(self.graph, name, function, [tensor]), "float32")
-            except NotNative:
-                pass
         kind = getattr(layer.activation, "__name__", type(function).__name__)
         carried = CarriedCall(function, ([tensor], {}))
         return self.graph.add(name, ops.Opaque("keras", kind, carried), tensor)

@@ -5,6 +5,7 @@ Ports go in and come out as `in_0`, `out_0` and so on, because the converters al
 
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +14,7 @@ import numpy as np
 import tensorflow as tf
 from ai_edge_litert import schema_py_generated as schema
 
-from edgeopt.errors import UnsupportedError, brief, explained
+from edgeopt.errors import UnsupportedError, explained
 from edgeopt.formats.keras.calls import CarriedCall
 from edgeopt.formats.keras.internals import Copies, all_layers
 from edgeopt.formats.keras.writer import build_keras
@@ -69,8 +70,7 @@ def _quantized(graph: Graph, precision: str, calibration: Sequence[np.ndarray]) 
         else:
             converter.representative_dataset = samples
 
-    with explained("the stock quantizer failed", "try another format", kind=UnsupportedError):
-        return _to_tflite(graph, configure)
+    return _to_tflite(graph, configure)
 
 
 def stock_onnx(graph: Graph) -> Any:
@@ -80,13 +80,21 @@ def stock_onnx(graph: Graph) -> Any:
 def _blaming_a_layer(convert: Callable[[Graph], Any], graph: Graph, complaint: str) -> Any:
     try:
         return convert(graph)
-    except Exception as error:  # the converters raise all sorts
+    except _ConverterError:
         for node in graph.carried():
             try:
                 convert(_alone(node))
-            except Exception:
+            except _ConverterError as error:
                 raise UnsupportedError(f"{node} {complaint}; replace that layer.") from error
-        raise UnsupportedError(f"the stock converter failed: {brief(error)}") from error
+        raise
+
+
+class _ConverterError(UnsupportedError):
+    """From inside a stock converter, which raises all sorts."""
+
+
+def _converting() -> AbstractContextManager[None]:
+    return explained("the stock converter failed", "try another format", kind=_ConverterError)
 
 
 def _alone(node: Node) -> Graph:
@@ -114,10 +122,10 @@ def _endpoint(graph: Graph, batch: int | None) -> tuple[keras.Model, Any, list[t
 
 def _to_tflite(graph: Graph, configure: Callable[[Any], None] = lambda _: None) -> bytes:
     model, call, specs = _endpoint(graph, batch=1)
-    archive = keras.export.ExportArchive()
-    archive.track(model)
-    archive.add_endpoint("serving_default", call, specs)
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, _converting():
+        archive = keras.export.ExportArchive()
+        archive.track(model)
+        archive.add_endpoint("serving_default", call, specs)
         archive.write_out(folder, verbose=False)
         converter = tf.lite.TFLiteConverter.from_saved_model(folder)
         configure(converter)
@@ -137,9 +145,10 @@ def _to_onnx(graph: Graph) -> Any:
     import tf2onnx
 
     _, call, specs = _endpoint(graph, batch=None)
-    model, _ = tf2onnx.convert.from_function(
-        tf.function(call), specs, opset=_ONNX_OPSET, custom_op_handlers={"Erfc": (_erfc, [])}
-    )
-    # tf2onnx leaves an operator that it does not know in place, with only a log line.
-    onnx.checker.check_model(model)
+    with _converting():
+        model, _ = tf2onnx.convert.from_function(
+            tf.function(call), specs, opset=_ONNX_OPSET, custom_op_handlers={"Erfc": (_erfc, [])}
+        )
+        # tf2onnx leaves an operator that it does not know in place, with only a log line.
+        onnx.checker.check_model(model)
     return model

@@ -168,10 +168,9 @@ def _bytecode_in(stored: Stored) -> Iterator[_Bytecode]:
         elif entry.get("class_name") == "__lambda__":
             config = conforming(entry.get("config", []), dict)
             role, options = roles.get(id(entry), ("function", entry))
-            encoded = _code_in(
-                [config["code"], None, None] if "code" in config else config.get("value")
-            )
-            yield _Bytecode(layer, role, options if role == "output_shape" else entry, encoded)
+            dump = [config["code"], None, None] if "code" in config else config.get("value")
+            holder = options if role == "output_shape" else entry
+            yield _Bytecode(layer, role, holder, _code_in(dump))
 
 
 def _code_in(dump: Any) -> str:

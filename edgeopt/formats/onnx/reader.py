@@ -24,16 +24,8 @@ from edgeopt.formats.onnx.inference import Inference, OnlyBatchOne, evaluate
 from edgeopt.formats.onnx.layers.movement import RESHAPES
 from edgeopt.formats.onnx.layers.reading import READERS, Reading, on_base
 from edgeopt.formats.onnx.preparing import Prepared
-from edgeopt.formats.onnx.values import (
-    Call,
-    Carry,
-    Value,
-    completed_port,
-    declared_shape,
-    input_values,
-    require,
-)
-from edgeopt.formats.source import InputShapes, refuse_if_huge
+from edgeopt.formats.onnx.values import Call, Value, completed_port, declared_shape, input_values
+from edgeopt.formats.source import Carry, InputShapes, refuse_if_huge, require
 from edgeopt.graph import Graph, Tensor
 from edgeopt.graph.functions import op as pattern
 from edgeopt.graph.ops import Activation, Add, Concat, Multiply, Op, Opaque, Pad, Reshape, Transpose

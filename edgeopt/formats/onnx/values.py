@@ -10,7 +10,14 @@ from onnx import helper
 
 from edgeopt.errors import EdgeoptError, brief
 from edgeopt.formats.onnx.carried import label
-from edgeopt.formats.source import InputShapes, fixed_shapes, not_finite, refuse_if_huge
+from edgeopt.formats.source import (
+    Carry,
+    InputShapes,
+    fixed_shapes,
+    not_finite,
+    refuse_if_huge,
+    require,
+)
 from edgeopt.graph import Shape, Tensor
 from edgeopt.graph.ops import Opaque
 
@@ -18,15 +25,6 @@ from edgeopt.graph.ops import Opaque
 Dim = int | str
 Dims = tuple[Dim, ...]
 BATCH = "batch"
-
-
-class Carry(Exception):
-    """The node has no exact native form, so it is carried. The text, if any, says why."""
-
-
-def require(condition: object, otherwise: str = "") -> None:
-    if not condition:
-        raise Carry(otherwise)
 
 
 def fixed_count(dims: Dims | Shape) -> int:

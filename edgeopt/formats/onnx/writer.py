@@ -78,10 +78,10 @@ def _geometry(window: Window) -> dict[str, Any]:
 
 
 def _sampling(method: str) -> dict[str, Any]:
-    mode = (
-        {"mode": "nearest", "nearest_mode": "floor"} if method == "nearest" else {"mode": "linear"}
-    )
-    return mode | {"coordinate_transformation_mode": _COORDINATES.get(method, "asymmetric")}
+    coordinates = {"coordinate_transformation_mode": _COORDINATES.get(method, "asymmetric")}
+    if method == "nearest":
+        return coordinates | {"mode": "nearest", "nearest_mode": "floor"}
+    return coordinates | {"mode": "linear"}
 
 
 class _Writer:
@@ -252,14 +252,16 @@ class _Writer:
         blocked = isinstance(self.graph.origin, OnnxOrigin) and op.role == "batch_norm"
         blocked = blocked and node.input.rank == 4 and (channels[0] or 0) >= _NARROWEST_BLOCKED
         if (change.cost == 2 or blocked) and change.axes <= {1} and channels and channels[0]:
-            values: dict[str, Any] = {
+            parts = {
                 "scale": op.scale,
                 "shift": op.shift,
-                "mean": 0,
-                "variance": 1,
+                "mean": np.zeros(1),
+                "variance": np.ones(1),
             }
-            vectors = np.broadcast_arrays(*map(np.ravel, values.values()), np.empty(channels[0]))
-            constants = [self._constant(node, *each) for each in zip(values, vectors, strict=False)]
+            constants = [
+                self._constant(node, name, np.broadcast_to(np.ravel(values), channels[0]))
+                for name, values in parts.items()
+            ]
             self._simple(node, "BatchNormalization", *constants, epsilon=0.0)
         elif not change.shifts:
             self._simple(node, "Mul", self._constant(node, "scale", change.scale[0]))
@@ -280,18 +282,17 @@ class _Writer:
             raise UnsupportedError(f"{node} has no ONNX form.")
         values = op.arguments | ({"slopes": op.slopes[0]} if op.slopes.size else {})
 
-        def written(part: Expression | str) -> str:
-            if isinstance(part, str):
-                return (
-                    self._constant(node, part, values[part])
-                    if part != "x"
-                    else self.name[node.input]
-                )
+        def named(name: str) -> str:
+            return (
+                self.name[node.input] if name == "x" else self._constant(node, name, values[name])
+            )
+
+        def apply(part: Expression, inputs: list[str]) -> str:
             attributes = {key: values.get(each, each) for key, each in part.attributes.items()}
             write = self._last if part is whole else self._step
-            return write(node, part.operator, [*map(written, part.inputs)], **attributes)
+            return write(node, part.operator, inputs, **attributes)
 
-        written(whole)
+        whole.evaluate(named, apply)
 
     @_write.register
     def _reshape(self, op: ops.Reshape, node: Node) -> None:

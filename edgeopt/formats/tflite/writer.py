@@ -216,19 +216,16 @@ class _Writer:
             shape = (*op.slopes.shape[1:-1], node.input.shape[-1] or 1)
             values["slopes"] = np.broadcast_to(op.slopes[0], shape)
 
-        def written(part: Expression | str) -> int:
-            if isinstance(part, str):
-                return (
-                    self._floats(node, part, values[part])
-                    if part != "x"
-                    else self.index[node.input]
-                )
+        def named(name: str) -> int:
+            return self.index[node.input] if name == "x" else self._floats(node, name, values[name])
+
+        def apply(part: Expression, inputs: list[int]) -> int:
             given = {key: op.arguments.get(each, each) for key, each in part.attributes.items()}
             needed = given or part.operator in _ARITHMETIC.values()
             options = _options(part.operator, **given) if needed else None
-            return self._step(node, part.operator, [*map(written, part.inputs)], options)
+            return self._step(node, part.operator, inputs, options)
 
-        written(whole)
+        whole.evaluate(named, apply)
 
     def _look_up(self, node: Node, outputs: np.ndarray) -> None:
         """`outputs` are the real ones for each int8 input, from the lowest."""

@@ -98,7 +98,7 @@ class Linear(Op):
 
     @property
     def parameters(self) -> int:
-        return self.weights.source.size + self.weights.outputs * bool(self.weights.bias.any())
+        return self.weights.source.size + (self.weights.outputs if self.weights.bias.any() else 0)
 
     def multiply_adds(self, site: Site) -> int | None:
         return self._uses(site.output[1:-1])

@@ -96,7 +96,7 @@ def test_a_huge_size_in_the_config(model, name, option, value, cause, suffix, tm
 def test_a_cycle(model, suffix, tmp_path):
     model.save(path := tmp_path / f"m.{suffix}")
     edit_layers(path, lambda each: each["conv"].update(inbound_nodes=each["pool"]["inbound_nodes"]))
-    assert_refused(path, "'(conv|norm)' is part of a cycle")
+    assert_refused(path, "has loops")
 
 
 def test_a_transposed_kernel_that_dilates_too_far():

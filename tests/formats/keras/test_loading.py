@@ -103,7 +103,7 @@ def test_bad_files_get_their_message_before_keras_is_imported(tmp_path):
         inner = {**doubling, "inbound_nodes": [{}, {}]}
         doubling = {"class_name": "Functional", "config": {"layers": [inner]}}
     write_archive(case("doubling.keras", "unfolds to over"), json.dumps(doubling))
-    write_archive(case("list.keras", "describes no model"), "[]")
+    write_archive(case("list.keras", "is truncated or damaged"), "[]")
     inner = model_of(keras.layers.Lambda(lambda x: x + 1, name="plus"))
     for name in ("lambda.keras", "lambda.h5"):
         model_of(inner).save(case(name, "'plus' holds code"))

@@ -67,9 +67,8 @@ BAD = {
     "nan": (model("y = MatMul(x, w)", w=np.full((4, 3), np.nan)), "'w' hold NaN"),
     "infinity": (model("y = MatMul(x, w)", w=np.full((4, 3), np.inf)), "MatMul 'y' holds NaN"),
     "variance": (model(f"y = {bn('x')}", **statistics() | {"variance": [-1.0] * 4}), "variance"),
-    "outside": (external(location="../data"), "leads out of it"),
-    "offset": (external(offset="-8"), "lies outside the"),
-    "length": (external(length=str(10**12)), "lies outside the"),
+    "offset": (external(offset="-8"), "must be whole, .*offset"),
+    "length": (external(length=str(10**12)), "must be whole, .*length"),
     "rereading": (rereading(2000), "over and over"),
 }
 
@@ -82,6 +81,18 @@ def test_is_refused(name, open_file, tmp_path):
     (tmp_path / "m.onnx").write_bytes(source.SerializeToString())
     with pytest.raises(EdgeoptError, match=cause):
         open_file(tmp_path / "m.onnx")
+
+
+@pytest.mark.parametrize("open_file", [edgeopt.inspect, screen_exported])
+@pytest.mark.parametrize("route", ["parent", "absolute", "link"])
+def test_external_data_outside_the_folder_is_refused_though_it_exists(route, open_file, tmp_path):
+    (outside := tmp_path / "data").write_bytes(bytes(1 << 20))
+    (folder := tmp_path / "model").mkdir()
+    (folder / "link").symlink_to(outside)
+    location = {"parent": "../data", "absolute": str(outside), "link": "link"}[route]
+    (folder / "m.onnx").write_bytes(external(location=location).SerializeToString())
+    with pytest.raises(EdgeoptError, match="inside the model's folder"):
+        open_file(folder / "m.onnx")
 
 
 def test_what_only_cannot_be_exported_still_runs(tmp_path):

@@ -214,15 +214,6 @@ class BrowserDevice(Device):
 
 def _rules(tick: float) -> dict[str, float]:
     """The protocol's constants, for page/protocol.js."""
-    return {
-        "loopSeconds": max(protocol.LOOP_SECONDS, LOOP_TICKS * tick),
-        "loops": protocol.LOOPS,
-        "samplingSeconds": protocol.SAMPLING_SECONDS,
-        "maxWarmUpLoops": protocol.MAX_WARM_UP_LOOPS,
-        "steadyLoops": protocol.STEADY_LOOPS,
-        "steadyWithin": protocol.STEADY_WITHIN,
-        "pacedCalls": protocol.PACED_CALLS,
-        "sustainPoints": protocol.SUSTAIN_POINTS,
-        "checkedCalls": protocol.CHECKED_CALLS,
-        "compileSeconds": COMPILE_SECONDS,
-    }
+    shared = {name: value for name, value in vars(protocol).items() if name.isupper()}
+    loop_seconds = max(protocol.LOOP_SECONDS, LOOP_TICKS * tick)
+    return shared | {"LOOP_SECONDS": loop_seconds, "COMPILE_SECONDS": COMPILE_SECONDS}

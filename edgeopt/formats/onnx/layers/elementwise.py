@@ -8,8 +8,8 @@ import onnx
 from edgeopt.formats.onnx.carried import label, training_error
 from edgeopt.formats.onnx.layers.movement import permutation
 from edgeopt.formats.onnx.layers.reading import Reading, reads
-from edgeopt.formats.onnx.values import Call, Value, require
-from edgeopt.formats.source import bad_variance
+from edgeopt.formats.onnx.values import Call, Value
+from edgeopt.formats.source import bad_variance, require
 from edgeopt.graph import FUNCTIONS, SELU_ALPHA, SELU_SCALE, AffineMap, along, constant, fits
 from edgeopt.graph.ops import Activation, Add, Affine, Cast, Multiply, Op, Softmax
 from edgeopt.passes.fuse_idioms import clip

@@ -1,11 +1,13 @@
 """Operators that only move elements."""
 
+from contextlib import suppress
 from itertools import accumulate
 
 import numpy as np
 
 from edgeopt.formats.onnx.layers.reading import Reading, paired, reads
-from edgeopt.formats.onnx.values import Call, Carry, Value, require
+from edgeopt.formats.onnx.values import Call, Value
+from edgeopt.formats.source import Carry, require
 from edgeopt.graph.ops import Concat, Op, Pad, Reshape, Slice, Transpose, Upsample
 
 RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
@@ -28,10 +30,8 @@ def _transpose(call: Call) -> Reading:
 @reads(*RESHAPES)
 def _reshape(call: Call) -> Reading:
     call.ignore("axis", "allowzero")  # the output's shape already tells
-    try:
+    with suppress(Carry):
         return _repeat(call)
-    except Carry:
-        pass
     source = call.operand().base or call.data()
     old, new = source.known_dims(), call.output.known_dims()
     require(new[:1] == old[:1])

@@ -7,22 +7,9 @@ import numpy as np
 
 from edgeopt.formats.onnx.inference import sizes_in
 from edgeopt.formats.onnx.layers.reading import Reading, paired, reads
-from edgeopt.formats.onnx.values import Call, Carry, Value, require
-from edgeopt.graph import MOST_ELEMENTS, AffineMap, Pads, Shape, Window, fits
-from edgeopt.graph.ops import (
-    Add,
-    Conv,
-    ConvTranspose,
-    Dense,
-    Op,
-    Pad,
-    Pool,
-    Reduce,
-    Statistic,
-    Transpose,
-    Upsample,
-    Weights,
-)
+from edgeopt.formats.onnx.values import Call, Value
+from edgeopt.formats.source import Carry, require
+from edgeopt.graph import MOST_ELEMENTS, AffineMap, Pads, Shape, Window, fits, ops
 
 # (coordinates, rounding) with which a whole factor simply repeats each pixel.
 _REPEATING = {
@@ -39,11 +26,11 @@ _LINEAR: dict[str, Any] = {
 _HALF_PIXEL = ("pytorch_half_pixel", "half_pixel_symmetric")
 
 
-def _dense(call: Call, transposed: bool = False) -> Dense:
+def _dense(call: Call, transposed: bool = False) -> ops.Dense:
     source, kernel = call.data(), call.weights(1)
     kernel = kernel.T if transposed else kernel
     require(source.rank > 1 and kernel.ndim == 2 and source.shape[-1] in (None, len(kernel)))
-    return Dense(Weights.of(kernel, None))
+    return ops.Dense(ops.Weights.of(kernel, None))
 
 
 @reads("MatMul")
@@ -59,7 +46,7 @@ def _gemm(call: Call) -> Reading:
     if call.given(2) and call.operand(2).constant is None:
         require(beta == 1 and call.data(2).rank == 2)
         return Reading(
-            [call.data(), call.data(2)], [dense.absorb_output(AffineMap.of(alpha, 0, 2)), Add()]
+            [call.data(), call.data(2)], [dense.absorb_output(AffineMap.of(alpha, 0, 2)), ops.Add()]
         )
     bias = call.weights(2, 0.0).astype(np.float64)
     require(fits(bias.shape, (1, dense.weights.outputs)))
@@ -72,19 +59,19 @@ def _kernel(call: Call) -> tuple[np.ndarray, int]:
     return kernel, groups
 
 
-def _weights(call: Call, kernel: np.ndarray, groups: int) -> Weights:
+def _weights(call: Call, kernel: np.ndarray, groups: int) -> ops.Weights:
     inputs, outputs = kernel.shape[-2] * groups, kernel.shape[-1]
     bias = call.weights(2, np.zeros(outputs))
     if call.operand().shape[1] not in (None, inputs) or bias.shape != (outputs,):
         raise call.unusable("its weights do not fit its channels.")
-    return Weights.of(kernel, bias, groups)
+    return ops.Weights.of(kernel, bias, groups)
 
 
 @reads("Conv")
 def _conv(call: Call) -> Reading:
     kernel, groups = _kernel(call)
     weights = _weights(call, np.moveaxis(kernel, (0, 1), (-1, -2)), groups)
-    return channels_last(image(call), Conv(weights, sliding_window(call, kernel.shape[2:])))
+    return channels_last(image(call), ops.Conv(weights, sliding_window(call, kernel.shape[2:])))
 
 
 @reads("ConvTranspose")
@@ -97,7 +84,7 @@ def _conv_transpose(call: Call) -> Reading:
     require(math.prod(stamp) * math.prod(kernel.shape[:2]) <= MOST_ELEMENTS)
     grouped = kernel.reshape(groups, per_group, -1, *size)
     kernel = np.moveaxis(grouped, (0, 1, 2), (-2, -3, -1)).reshape(*size, per_group, -1)
-    op = ConvTranspose.of(_weights(call, kernel, groups), window.with_pads(crops))
+    op = ops.ConvTranspose.of(_weights(call, kernel, groups), window.with_pads(crops))
     return channels_last(image(call), op)
 
 
@@ -122,7 +109,7 @@ def _crops(call: Call, window: Window) -> Pads:
     return tuple(crops)
 
 
-def _statistic(call: Call) -> Statistic:
+def _statistic(call: Call) -> ops.Statistic:
     return "max" if "Max" in call.kind else "mean"
 
 
@@ -135,15 +122,15 @@ def _pool(call: Call) -> Reading:
     ceil, counts_zeros = call.attribute("ceil_mode"), call.attribute("count_include_pad")
     if window.pads is None:
         require(not counts_zeros)
-        return channels_last(source, Pool(_statistic(call), window))
+        return channels_last(source, ops.Pool(_statistic(call), window))
     pads, extent = window.pads, source.shape[2:]
     require(all(max(pad) < size for pad, size in zip(pads, window.size, strict=True)))
     overhang = _overhang(window, pads, extent) if ceil else [0] * len(extent)
-    steps: list[Op] = []
+    steps: list[ops.Op] = []
     if counts_zeros and window.padded:
-        steps, pads = [Pad(((0, 0), *pads, (0, 0)))], ((0, 0),) * len(extent)
+        steps, pads = [ops.Pad(((0, 0), *pads, (0, 0)))], ((0, 0),) * len(extent)
     pads = tuple((a, b + more) for (a, b), more in zip(pads, overhang, strict=True))
-    return channels_last(source, *steps, Pool(_statistic(call), window.with_pads(pads)))
+    return channels_last(source, *steps, ops.Pool(_statistic(call), window.with_pads(pads)))
 
 
 def _overhang(window: Window, pads: Pads, extent: Shape) -> list[int]:
@@ -161,7 +148,9 @@ def _overhang(window: Window, pads: Pads, extent: Shape) -> list[int]:
 def _global_pool(call: Call) -> Reading:
     source = call.data()
     require(source.rank > 2)
-    return Reading([source], [Reduce(_statistic(call), tuple(range(2, source.rank)), keep=True)])
+    return Reading(
+        [source], [ops.Reduce(_statistic(call), tuple(range(2, source.rank)), keep=True)]
+    )
 
 
 @reads("ReduceMean", "ReduceMax")
@@ -172,7 +161,9 @@ def _reduce(call: Call) -> Reading:
         return Reading([source], [])
     require(axes)
     axes = tuple(sorted({call.axis(axis) for axis in axes}))
-    return Reading([source], [Reduce(_statistic(call), axes, bool(call.attribute("keepdims", 1)))])
+    return Reading(
+        [source], [ops.Reduce(_statistic(call), axes, bool(call.attribute("keepdims", 1)))]
+    )
 
 
 @reads("Resize")
@@ -187,9 +178,9 @@ def _resize(call: Call) -> Reading:
     require(factors[0] == 1 and (first or factors[-1] == 1))
     positions = tuple(factors[2:] if first else factors[1:-1])
     if mode == "nearest" and (coordinates, rounding) in _REPEATING:
-        op = Upsample(positions)
+        op = ops.Upsample(positions)
     elif mode == "linear" and coordinates in _LINEAR:
-        op = Upsample(positions, _LINEAR[coordinates])
+        op = ops.Upsample(positions, _LINEAR[coordinates])
     else:
         raise Carry
     return channels_last(source, op) if first else Reading([source], [op])
@@ -221,9 +212,11 @@ def image(call: Call) -> Value:
     return source
 
 
-def channels_last(source: Value, *ops: Op) -> Reading:
+def channels_last(source: Value, *steps: ops.Op) -> Reading:
     rank = source.rank
-    return Reading([source], [Transpose.channels_last(rank), *ops, Transpose.channels_first(rank)])
+    return Reading(
+        [source], [ops.Transpose.channels_last(rank), *steps, ops.Transpose.channels_first(rank)]
+    )
 
 
 def declared_window(call: Call, size: tuple[int, ...]) -> Window:

@@ -24,7 +24,7 @@ export class Timer {
   }
 
   // The mean of a loop that lasts about `span`. One with too few ticks to judge by is not kept.
-  async loopMean(span = this.rules.loopSeconds) {
+  async loopMean(span = this.rules.LOOP_SECONDS) {
     for (;;) {
       const seconds = await this.loop(this.calls);
       if (seconds >= span / 2) return seconds / this.calls;
@@ -40,26 +40,27 @@ export class Timer {
 
   // Loops until calls stop getting faster, and says whether they did.
   async warmUp() {
-    const { loopSeconds, samplingSeconds, maxWarmUpLoops, steadyLoops, steadyWithin } = this.rules;
+    const { LOOP_SECONDS, SAMPLING_SECONDS, MAX_WARM_UP_LOOPS, STEADY_LOOPS, STEADY_WITHIN } =
+      this.rules;
     const start = now();
-    for (let loops = 0, best = Infinity, unimproved = 0; loops < maxWarmUpLoops; loops++) {
+    for (let loops = 0, best = Infinity, unimproved = 0; loops < MAX_WARM_UP_LOOPS; loops++) {
       const mean = await this.loopMean();
-      unimproved = mean > best * (1 - steadyWithin) ? unimproved + 1 : 0;
+      unimproved = mean > best * (1 - STEADY_WITHIN) ? unimproved + 1 : 0;
       best = Math.min(best, mean);
-      this.calls = Math.ceil(loopSeconds / best);
-      if (unimproved === steadyLoops || now() - start > samplingSeconds) return true;
+      this.calls = Math.ceil(LOOP_SECONDS / best);
+      if (unimproved === STEADY_LOOPS || now() - start > SAMPLING_SECONDS) return true;
     }
     return false;
   }
 
   async timeLoad(pace, withSingles) {
-    const { loops, samplingSeconds, pacedCalls } = this.rules;
+    const { LOOPS, SAMPLING_SECONDS, PACED_CALLS } = this.rules;
     const firstCall = await this.loop(1);
     const steady = await this.warmUp();
     const means = [];
-    for (const start = now(); means.length < (pace ? pacedCalls : loops);) {
+    for (const start = now(); means.length < (pace ? PACED_CALLS : LOOPS);) {
       means.push(await this.sample(pace));
-      if (means.length >= 2 && now() - start > samplingSeconds) break;
+      if (means.length >= 2 && now() - start > SAMPLING_SECONDS) break;
     }
     const singles = withSingles && (pace || this.calls === 1) ? means : [];
     if (withSingles && singles !== means) {
@@ -69,7 +70,7 @@ export class Timer {
   }
 
   async sustain(seconds, pace) {
-    const span = Math.max(this.rules.loopSeconds, seconds / this.rules.sustainPoints);
+    const span = Math.max(this.rules.LOOP_SECONDS, seconds / this.rules.SUSTAIN_POINTS);
     await this.warmUp();
     const points = [];
     for (let start = now(), at = 0; at < seconds;) {

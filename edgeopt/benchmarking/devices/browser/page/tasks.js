@@ -39,7 +39,7 @@ export const tasks = {
     const outputs = [];
     let facts;
     const run = async ({ runner, feeds }) => {
-      for (const feed of feeds.slice(0, rules.checkedCalls)) {
+      for (const feed of feeds.slice(0, rules.CHECKED_CALLS)) {
         outputs.push((await runner.call(feed)).map(toBase64));
         facts ??= runner.facts();
       }
@@ -54,7 +54,7 @@ export const tasks = {
   warmUp: ({ model }) =>
     withModel(model, async (timer) => {
       const before = now();
-      while (now() - before < rules.compileSeconds) await timer.loopMean();
+      while (now() - before < rules.COMPILE_SECONDS) await timer.loopMean();
     }),
 
   time: ({ model, pace }) =>
