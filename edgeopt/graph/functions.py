@@ -153,6 +153,20 @@ FUNCTIONS = {
         int8_output=QuantParams(1 / 128, 0),
         squashing=True,
     ),
+    "softplus": Function(
+        lambda x: np.logaddexp(0, x),
+        # relu(x) + log1p(e) for e = exp(-|x|), by the series of log1p(e) = 2 atanh(e / (e + 2)).
+        c="const f32x$ e = exp$(min$(-x, x)), s = e / (e + 2.0f);\n"
+        "f32x$ sum = splat$(2.0f / 13);\n"
+        + "".join(f"sum = fma$(sum, s * s, splat$(2.0f / {n}));\n" for n in range(11, 0, -2))
+        + "return fma$(sum, s, relu$(x));",
+        keras="softplus",
+        onnx="Softplus",
+        # Unlike log(1 + exp(x)), this cannot overflow.
+        as_tflite=op.SUB(op.RELU("x"), op.LOG(op.LOGISTIC(op.ABS("x")))),
+        outputs=(0.0, math.inf),
+        saturation=(-6.0, math.inf),
+    ),
     "swish": Function(
         lambda x: x * _sigmoid(x),
         c="return x * sigmoid$(x);",
