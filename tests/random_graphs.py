@@ -2,13 +2,14 @@
 
 import keras
 import numpy as np
+from hypothesis import assume
 from hypothesis import strategies as st
 from keras import layers as L
 from keras import ops
 
 from edgeopt.formats.keras.keras2.layers import MultiAxisBatchNormalization
 from edgeopt.graph import functions
-from tests.networks import settle
+from tests.networks import inputs_for, predict, settle
 
 FUNCTIONS = [row.keras for row in functions.FUNCTIONS.values() if row.keras]
 WIDTHS = [1, 2, 3, 4, 6, 8, 17, 20, 33]
@@ -178,6 +179,13 @@ def build_model(seed, steps):
     outputs = [tensors[-1], pick(*tensors[first + 1 :])] if pick(*range(4)) == 0 else [tensors[-1]]
     model = settle(keras.Model(inputs, outputs), signs=pick([1], [-1, 1]), seed=seed)
     _make_awkward(model, pick)
+    return model
+
+
+def live_model(seed, steps):
+    """One with an output that ignores its input is rightly refused, so it is no example."""
+    model = build_model(seed, steps)
+    assume(all(np.ptp(y, axis=0).any() for y in predict(model, inputs_for(model, count=32))))
     return model
 
 

@@ -174,7 +174,9 @@ class Verifier:
     def _unverified(self, expected: list[Expectation]) -> list[str]:
         names = self._still_outputs(expected)
         if names and not self._allow_unverified:
-            advice = "Give --data with real inputs" if self._seeded else "Check the model and data"
+            advice = (
+                "Give --data with real inputs" if self._seeded else "Check the model and --data"
+            )
             raise VerificationError(
                 f"nothing was written: output '{names[0]}' barely moves with the input, so a wrong "
                 f"file would agree too. {advice}, or add --allow-unverified to write it anyway."

@@ -23,7 +23,7 @@ from tests.c_programs import (
     succeed,
 )
 from tests.networks import network
-from tests.random_graphs import build_model, recipes
+from tests.random_graphs import live_model, recipes
 
 GRAPHS = int(os.environ.get("EDGEOPT_RANDOM_GRAPHS", "80")) // 2
 
@@ -97,8 +97,7 @@ def test_random_graphs_under_the_sanitizers(recipe):
     target = list(PROCESSORS)[recipe[0] % len(PROCESSORS)]
     with tempfile.TemporaryDirectory() as folder:
         options = {"formats": "c", "name": "net", "target": target, "self_test": True}
-        options["allow_unverified"] = True  # a graph may end on one channel, whose gamma is zero
-        model = edgeopt.export(build_model(*recipe), folder, **options)["c"].path
+        model = edgeopt.export(live_model(*recipe), folder, **options)["c"].path
         succeed(self_test_program(model, "clang", "-O0", *STRICT, *SANITIZERS))
 
 

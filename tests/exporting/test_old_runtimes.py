@@ -54,6 +54,7 @@ MODELS = {
         (6, 5),
         [L.Flatten(), *(L.Dense(24, "selu") for _ in range(3)), L.Dense(5, "softmax")],
     ),
+    "softplus": lambda: ((8, 3), [L.Conv1D(8, 3, activation="softplus"), L.Dense(4)]),
     "dense": lambda: (
         (12,),
         [

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 import edgeopt
 from edgeopt.exporting.registry import TARGETS
 from tests.networks import inputs_for, predict
-from tests.random_graphs import build_model, recipes
+from tests.random_graphs import live_model, recipes
 
 GRAPHS = int(os.environ.get("EDGEOPT_RANDOM_GRAPHS", "80"))
 
@@ -19,7 +19,7 @@ GRAPHS = int(os.environ.get("EDGEOPT_RANDOM_GRAPHS", "80"))
 @given(recipes)
 def test_every_format_agrees_with_keras(recipe):
     keras.backend.clear_session(free_memory=False)
-    model = build_model(*recipe)
+    model = live_model(*recipe)
     arrays = inputs_for(model, count=5)
     expected = predict(model, arrays)
     with tempfile.TemporaryDirectory() as folder:
