@@ -215,9 +215,9 @@ def count_weights(recipe: Recipe, shape: tuple[int, ...], scaling: Scaling, outp
     if not recipe.conv:
         return between(math.prod(shape), *recipe.hidden, outputs)
     plan = plan_convolutions(recipe, shape, scaling)
-    taps = recipe.kernel ** (len(plan.shape) - 1)
+    window = recipe.kernel ** (len(plan.shape) - 1)
     dense = between(plan.flat_size, *recipe.hidden, outputs)
-    return taps * between(plan.shape[-1], *recipe.conv) + dense
+    return window * between(plan.shape[-1], *recipe.conv) + dense
 
 
 def require_trainable_size(recipe: Recipe, task: Task) -> None:

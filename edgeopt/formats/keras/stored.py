@@ -187,7 +187,7 @@ def _parse(path: Path, document: str | bytes) -> Any:
 
 def conforming[T](value: T, schema: Any) -> T:
     """A part of a config, once it is known to hold what we go on to look up in it."""
-    with explained("its config is damaged", "save the model again", msgspec.ValidationError):
+    with explained("its config is damaged", "save the model again"):
         msgspec.convert(value, schema)
     return value
 

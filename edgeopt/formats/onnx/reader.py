@@ -190,7 +190,10 @@ def _layer_name(call: Call) -> str:
 def _table_rows(call: Call) -> int | None:
     if call.kind != "Gather" or call.operand().constant is None:
         return None
-    return call.operand().shape[call.attribute("axis", 0)]
+    shape, axis = call.operand().shape, call.attribute("axis", 0)
+    if not -len(shape) <= axis < len(shape):
+        raise call.unusable(f"its table has no axis {axis}.")
+    return shape[axis]
 
 
 def _refuse_huge_bodies(model: onnx.ModelProto) -> None:

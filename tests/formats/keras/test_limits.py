@@ -14,6 +14,7 @@ from keras import layers
 import edgeopt
 from edgeopt.errors import EdgeoptError
 from edgeopt.formats.keras.loading import load_keras
+from tests.formats.keras.mutations import FIXTURES
 from tests.networks import network
 
 SUFFIXES = pytest.mark.parametrize("suffix", ["keras", "h5"])
@@ -184,3 +185,19 @@ def test_a_compressed_model_of_zeros_opens(tmp_path):
     rewrite(path, None, None)
     assert path.stat().st_size < 200_000
     assert load_keras(path).count_params() == 4500 * 4501
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "edit"),
+    [
+        ("operations", "TFOpLambda", lambda entry: entry["config"].update(function=[])),
+        ("operations", "TFOpLambda", lambda entry: entry["config"].update(function=7)),
+        ("recurrent", "LSTM", lambda entry: entry.update(inbound_nodes=[[]])),
+        ("recurrent", "LSTM", lambda entry: entry["config"].update(dtype="\udc8a")),
+        ("nested", "Sequential", lambda entry: entry["config"].update(layers=[])),
+    ],
+)
+def test_a_keras_2_config_of_the_wrong_shape(name, kind, edit, tmp_path):
+    path = (FIXTURES / f"{name}_h5.h5").copy_into(tmp_path)
+    edit_layers(path, lambda each: edit(next(e for e in each.values() if e["class_name"] == kind)))
+    assert_refused(path, "config is damaged|no exact counterpart")

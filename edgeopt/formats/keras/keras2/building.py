@@ -215,7 +215,7 @@ def _sequential_input(entry: Entry, sample: Any) -> keras.KerasTensor:
 def _call(layer: keras.Layer, first: Any, keywords: dict[str, Any]) -> Any:
     keywords = {key: value for key, value in keywords.items() if value is not None}
     is_recurrent = isinstance(layer, keras.layers.RNN | keras.layers.Bidirectional)
-    if is_recurrent and isinstance(first, list):
+    if is_recurrent and isinstance(first, list) and first:
         first, *keywords["initial_state"] = first
     # Keras 2 handed the mask on with a returned sequence, and Keras 3 may drop it.
     loses_mask = is_recurrent and layer.return_sequences and not layer.supports_masking
