@@ -1,15 +1,15 @@
 """read -> Graph -> fold -> write -> verify against the source -> put in place."""
 
 import hashlib
-import pickle
 import tempfile
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any, Unpack
+
+import numpy as np
 
 from edgeopt.data.card import attach_card, card_of, matched
 from edgeopt.data.loading import source_path
@@ -35,9 +35,8 @@ from edgeopt.exporting.results import (
 from edgeopt.exporting.targets import C_COMPANIONS, Settings, Target, carried_from
 from edgeopt.exporting.verification import Verifier
 from edgeopt.files import as_path, require_kind, sha256, staging
-from edgeopt.graph import Graph, PortScale, Tensor
+from edgeopt.graph import Graph, PortScale, Tensor, ops
 from edgeopt.graph.listing import list_layers
-from edgeopt.graph.ops import Elementwise, Linear, Upsample
 from edgeopt.outputs import Outputs, read_record
 from edgeopt.passes.fold_affine import FoldResult, fold_affine, keep_large_subtractions
 from edgeopt.passes.propagate_layout import propagate_layout
@@ -129,7 +128,7 @@ def export(
         result = ExportResult(
             source=path,
             source_sha256=digest,
-            model_sha256=_model_digest(source.graph, digest),
+            weights_sha256=_weights_digest(source.graph, digest),
             fused=fuse,
             precision=quantize or "float32",
             inputs=_ports(graph.inputs, route.scales),
@@ -154,22 +153,32 @@ def export_outputs(folder: Path, stem: str, inputs: Sequence[Path | None], force
     return Outputs(folder, f"{stem}.report.json", [stem + each for each in endings], inputs, force)
 
 
-def _model_digest(graph: Graph, file_digest: str | None) -> str | None:
+def _weights_digest(graph: Graph, file_digest: str | None) -> str | None:
     """Covers weights in other files or in memory, and no size, which --input-shape may set.
 
-    None if some weights cannot be told.
+    None if some weights cannot be told. Later releases compare it, so it holds only values.
     """
     if graph.carried() and not file_digest:
         return None
     digest = hashlib.sha256(str(file_digest).encode())
-    for op in (node.op for node in graph if isinstance(node.op, Linear | Elementwise | Upsample)):
-        # Straight into the hash, which copies no weights.
-        pickle.dump(getattr(op, "weights", op), SimpleNamespace(write=digest.update), 5)
+    for node in graph:
+        values: Iterable[Any] = ()
+        match op := node.op:
+            case ops.Linear():
+                values = op.weights.source, op.weights.output_scale, op.weights.bias
+            case ops.Affine():
+                values = op.scale, op.shift
+            case ops.Activation():
+                values = op.function.encode(), *op.arguments.values()
+            case ops.Upsample():
+                values = op.method.encode(), op.factors
+        for each in values:
+            digest.update(np.ascontiguousarray(each).data)
     return digest.hexdigest()
 
 
 def _same_model(record: dict[str, Any], earlier: dict[str, Any]) -> bool:
-    key = "model_sha256" if "model_sha256" in earlier else "source_sha256"
+    key = "weights_sha256" if "weights_sha256" in earlier else "source_sha256"
     return record[key] is not None and record[key] == earlier.get(key)
 
 

@@ -75,7 +75,7 @@ class ExportResult(Record):
     format_version = 1
     source: Path | None
     source_sha256: str | None
-    model_sha256: str | None
+    weights_sha256: str | None
     fused: bool
     precision: str
     inputs: list[Port]
