@@ -1,6 +1,9 @@
 """Every use of what Keras does not make public. Each has a test, so that an upgrade shows."""
 
+import copy
 import types
+from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import keras
@@ -58,15 +61,21 @@ def logits_of(output: Any) -> Any:
     return getattr(output, "_keras_logits", output)
 
 
+class _Float64(keras.DTypePolicy):
+    """Mixed precision the other way round: float32 weights, widened for each use."""
+
+    compute_dtype = "float64"
+
+
 class Copies:
     """Copies of models and layers that are ours to alter, so that the user's are never touched.
 
-    A copy shares its original's weights or, with `float64`, has wide ones and computes in them.
+    A copy computes in `float64` if asked, and shares its original's weights unless `wide_weights`.
     `keras.models.clone_model` would need a config, which users' own layers often lack.
     """
 
-    def __init__(self, *, float64: bool = False) -> None:
-        self._float64 = float64
+    def __init__(self, *, float64: bool = False, wide_weights: bool = False) -> None:
+        self._float64, self._wide_weights = float64, wide_weights
         self._made: dict[int, tuple[Any, Any]] = {}  # with the original, so that its id stays taken
 
     def __call__(self, value: Any, **attributes: Any) -> Any:
@@ -82,7 +91,7 @@ class Copies:
                 return value
             case keras.Operation():
                 return self._operation(value)
-            case keras.Variable() if self._float64 and "float" in value.dtype:
+            case keras.Variable() if self._wide_weights and "float" in value.dtype:
                 wide = keras.ops.cast(value.value, "float64")
                 made = keras.Variable(wide, dtype="float64", trainable=value.trainable)
                 return self._made.setdefault(id(value), (value, made))[1]
@@ -109,10 +118,27 @@ class Copies:
             ]
 
         if isinstance(original, keras.Function):
-            self(original, _get_operation_for_node=lambda node: self(node.operation))
+            self(original, _nodes_by_depth=dict(enumerate(self._nodes(original))))
         if self._float64:
-            self(original, _dtype_policy=keras.DTypePolicy("float64"))
+            policy = keras.DTypePolicy("float64") if self._wide_weights else _Float64("float32")
+            self(original, _dtype_policy=policy)
             self(original, _convert_inputs_to_tensors=widened)
             if isinstance(original, keras.layers.InputLayer) and "float" in original.dtype:
                 self(original, _dtype="float64")  # which a Sequential casts its input to
         return made
+
+    def _nodes(self, model: Any) -> Iterator[list[Any]]:
+        """Last first. Each frees the tensors that no later one reads, which Keras would keep."""
+
+        def fill_in(arguments: Any, dead: set[int], values: dict[int, Any]) -> Any:
+            filled = arguments.fill_in(values)
+            values.update(dict.fromkeys(dead))
+            return filled
+
+        needed = set(map(id, model.outputs))
+        for original in reversed(calls_in(model)):
+            node, dead = copy.copy(original), set(map(id, original.input_tensors)) - needed
+            node.operation, node.arguments = self(node.operation), copy.copy(node.arguments)
+            node.arguments.fill_in = partial(fill_in, original.arguments, dead)
+            needed |= dead
+            yield [node]

@@ -106,7 +106,7 @@ def check_gradients(probe: Probe) -> GradientCheck:
     """Each weight array is moved along its own gradient, and in a random direction."""
     narrow, generator = probe.first(_ROWS), np.random.default_rng(0)
     inputs = [x.astype(np.float64) if x.dtype.kind == "f" else x for x in narrow.inputs]
-    wide = replace(narrow, inputs=inputs).copied(Copies(float64=True))
+    wide = replace(narrow, inputs=inputs).copied(Copies(float64=True, wide_weights=True))
     way_out = "make each custom layer compute in the type of its input"
     with explained("--gradcheck cannot run the model in float64", way_out):
         _, gradients = wide.loss_and_gradients()

@@ -3,10 +3,12 @@
 import re
 import subprocess
 import sys
+import weakref
 from pathlib import Path
 
 import keras
 import numpy as np
+import pytest
 from keras import layers
 
 import edgeopt
@@ -68,11 +70,29 @@ def test_a_copy_can_be_altered_and_the_original_is_not():
     np.testing.assert_array_equal(model(x), before)
 
 
-def test_a_wide_copy_is_in_float64_throughout():
+def test_a_copy_frees_each_tensor_after_its_last_use():
+    model = keras.Sequential([keras.Input((3,)), *(layers.Dense(3) for _ in range(4))])
+    copies, seen, alive = internals.Copies(), [], []
+
+    def call(x):
+        alive.append(sum(each() is not None for each in seen))
+        seen.append(weakref.ref(y := x + 1))
+        return y
+
+    for layer in model.layers:
+        copies(layer, call=call)
+    copies(model)(values(4, 3))
+    assert alive == [0, 1, 1, 1]
+
+
+@pytest.mark.parametrize("wide_weights", [False, True])
+def test_a_wide_copy_is_in_float64_throughout(wide_weights):
     model, x = nested(), values(4, 3).astype(float) + 1e-10
     w1, b1, gain, w2, b2, w3, b3 = model.get_weights()
     expected = np.tanh((((x @ w1 + b1) @ w2 + b2) @ w3 + b3) * gain)
-    np.testing.assert_allclose(internals.Copies(float64=True)(model)(x), expected, rtol=1e-13)
+    copy = internals.Copies(float64=True, wide_weights=wide_weights)(model)
+    np.testing.assert_allclose(copy(x), expected, rtol=1e-13)
+    assert (copy.weights[0] is not model.weights[0]) == wide_weights
     assert model(x).dtype == "float32"
 
 
