@@ -90,10 +90,7 @@ def _steps(node: Node) -> list[tuple[str, ops.Op]]:
             ("/split", ops.Reshape((rows * columns, channels, 1))),
             ("/repeat", ops.Upsample((1, outputs // channels))),
             ("/join", ops.Reshape((rows, columns, outputs))),
-            (
-                "",
-                replace(op, weights=weights),
-            ),
+            ("", replace(op, weights=weights)),
         ]
     return []
 

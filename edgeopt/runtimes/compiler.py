@@ -10,6 +10,7 @@ import sys
 import tempfile
 from collections.abc import Sequence
 from functools import cache
+from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -126,6 +127,14 @@ def platform_for(architecture: str, features: set[str]) -> Platform | None:
         tuning = "avx512" if "avx512bw" in features else "avx2" if "avx2" in features else "generic"
         return Platform("x86_64-linux-musl", cpu, tuning)
     return None
+
+
+def why_no_cross_compiler() -> str | None:
+    return None if find_spec("ziglang") else "C is cross-compiled; run `pip install ziglang`"
+
+
+def compiler_version() -> str:
+    return f"zig {version('ziglang')}"
 
 
 def words_in(variable: str, default: str = "") -> list[str]:

@@ -6,8 +6,6 @@ import tempfile
 from abc import abstractmethod
 from collections.abc import Sequence
 from functools import partial
-from importlib.metadata import version
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +20,12 @@ from edgeopt.files import sha256
 from edgeopt.progress import progress_bar
 from edgeopt.runtimes.base import Timer
 from edgeopt.runtimes.compiled import static_program
-from edgeopt.runtimes.compiler import Platform, platform_for
+from edgeopt.runtimes.compiler import (
+    Platform,
+    compiler_version,
+    platform_for,
+    why_no_cross_compiler,
+)
 
 
 class RemoteDevice(Device):
@@ -45,7 +48,7 @@ class RemoteDevice(Device):
     def why_no_c(self) -> str | None:
         if not self.platform:
             return f"C is built for Arm and x86-64 Linux, not for {self._facts['architecture']}"
-        return None if find_spec("ziglang") else "C is cross-compiled; run `pip install ziglang`"
+        return why_no_cross_compiler()
 
     def c_target(self) -> str:
         return self.platform.tuning if self.platform else "generic"
@@ -141,7 +144,7 @@ class ProgramEngine(Engine):
         if self._shell.status:
             raise _crash(model.label, self._shell)
         return model.on_host._replace(
-            version=f"zig {version('ziglang')} for {device.platform.triple}",
+            version=f"{compiler_version()} for {device.platform.triple}",
             outputs=split_outputs(self._shell.get("outputs"), expected, model.label),
             size_bytes=len(content),
         )

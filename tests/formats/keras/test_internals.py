@@ -97,7 +97,7 @@ def test_a_wide_copy_is_in_float64_throughout(wide_weights):
 
 
 def test_no_other_module_reaches_into_keras():
-    private = r"keras\.src|\b_keras_\w+|\._flatten_layers|_nodes_by_depth|\"_functional\"|mock"
+    private = r"keras\.src|\b_keras_\w+|\._flatten_layers|_nodes_by_depth|\b_functional\b|mock"
     files = Path(edgeopt.__file__).parent.rglob("*.py")
     reaching = [file.name for file in files if re.search(private, file.read_text(encoding="utf-8"))]
     assert reaching == ["internals.py"]

@@ -91,9 +91,9 @@ class _Builder:
         kind, options = entry["class_name"], _options(entry)
         children, pruned = None, False
         if kind == "Sequential":
-            layer, children = self._sequential(entry, name, sample)
+            layer, children = self._build_sequential(entry, name, sample)
         elif kind in MODEL_KINDS:
-            layer, children, pruned = self._functional(options, name)
+            layer, children, pruned = self._build_functional(options, name)
         elif kind == "TimeDistributed":
             with in_keras3(kind):
                 step = keras.KerasTensor((None, *sample.shape[2:]), sample.dtype)
@@ -108,20 +108,23 @@ class _Builder:
         trainable = options.get("trainable", True)
         return Part(options["name"], kind, layer, trainable, identity, children, pruned)
 
-    def _sequential(self, entry: Entry, name: str, sample: Any) -> tuple[keras.Model, list[Part]]:
+    def _build_sequential(
+        self, entry: Entry, name: str, sample: Any
+    ) -> tuple[keras.Model, list[Part]]:
         entries = _layers(entry)
         names = _legal_names([_options(inner)["name"] for inner in entries])
         start = tensor = _sequential_input(entry, sample)
         parts = []
         for inner in entries:
             if inner["class_name"] != "InputLayer":
-                with about(f"layer '{(old_name := _options(inner)['name'])}'"):
+                old_name = _options(inner)["name"]
+                with about(f"layer '{old_name}'"):
                     parts.append(self.part(inner, names[old_name], tensor))
                     tensor = _call(parts[-1].layer, tensor, {})
         with in_keras3("model"):
             return keras.Model(start, tensor, name=name), parts
 
-    def _functional(self, options: Entry, name: str) -> tuple[keras.Model, list[Part], bool]:
+    def _build_functional(self, options: Entry, name: str) -> tuple[keras.Model, list[Part], bool]:
         wiring = Wiring(options)
         names = _legal_names(list(wiring.entries))
         parts: dict[str, Part] = {}

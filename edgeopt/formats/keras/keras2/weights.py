@@ -23,6 +23,12 @@ from edgeopt.formats.keras.stored import WEIGHTS_MEMBER, Stored, text
 
 # A variable's Keras 2 name, and its value: anything with a shape that NumPy can read.
 NamedWeight = tuple[str, Any]
+# Nested groups, without those that hold no data.
+Tree = dict[str, Any]
+
+# The attribute under which a model's layers are filed depends on the release.
+_LAYER_LISTS = ("layers", "_layer_checkpoint_dependencies", "_self_tracked_trackables")
+_NOT_WEIGHTS = ("states", "_states", "keras_api", "metrics", "layer_metrics", "_random_generator")
 
 
 @dataclass(eq=False)
@@ -119,14 +125,6 @@ def _squeezed(shapes: list[tuple[int, ...]]) -> list[list[int]]:
     return [[size for size in shape if size != 1] for shape in shapes]
 
 
-# Nested groups, without those that hold no data.
-Tree = dict[str, Any]
-
-# The attribute under which a model's layers are filed depends on the release.
-_LAYER_LISTS = ("layers", "_layer_checkpoint_dependencies", "_self_tracked_trackables")
-_NOT_WEIGHTS = ("states", "_states", "keras_api", "metrics", "layer_metrics", "_random_generator")
-
-
 def fill(model: Part, stored: Stored) -> None:
     readers = {"hdf5": _from_hdf5, "archive": _from_archive, "savedmodel": _from_checkpoint}
     readers.get(stored.container, _from_memory)(model, stored.source)
@@ -139,10 +137,10 @@ def _from_hdf5(model: Part, path: Path) -> None:
     with h5py.File(path, "r") as file:
         with _readable():
             root = file["model_weights"]
-            lists = {
-                name: [(key, root[name][key]) for key in _names(root[name], "weight_names")]
-                for name in _names(root, "layer_names")
-            }
+            lists = {}
+            for name in _names(root, "layer_names"):
+                group = root[name]
+                lists[name] = [(key, group[key]) for key in _names(group, "weight_names")]
         parts = {part.name: part for part in model.children or ()}
         for name, weights in lists.items():
             if name in parts:
